@@ -1,0 +1,1 @@
+"""The file formats that tensors come in: .npy, .npz and .safetensors."""

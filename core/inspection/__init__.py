@@ -1,0 +1,1 @@
+"""What a tensor holds, found in cache-sized blocks: statistics, errors and pictures."""

@@ -1,0 +1,168 @@
+"""Filling a tensor that exists from a .npy file, after Compute Library's `NumPyBinLoader`.
+
+`plan_load` makes every check that needs only the header. Its `Payload` then moves the elements:
+straight into a dense tensor, and block by block into any other.
+"""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from core.blocks import Block, block_shape, blocks, box, copy
+from core.casting import cast
+from core.definition import define
+from core.dtypes import SMALL_FLOATS, Array, Dtype, as_bytes, is_float
+from core.errors import DtypeMismatch, InvalidRequest, UnsupportedDtype
+from core.formats.array_file import ArrayFile
+from core.formats.npy import open_npy
+from core.formats.stream import Stream
+from core.layout import fitted, parse_layout, shape_for_layout
+from core.limits import Limits
+from core.reader import check_writable
+from core.selection import Selection
+from core.tensor import Buffer, TensorInfo
+
+_BLOCK_BYTES = 512 << 10
+_SCATTERED_BLOCK_BYTES = 32 << 20  # a transposing copy needs many rows at once to be fast
+
+
+class LoadOptions(NamedTuple):
+    selection: Selection = Selection()
+    layout: str | None = None  # of the file's axes
+    dtype: Dtype | None = None  # what a void file holds, and the dtype of a new tensor
+    cast: bool = False
+    quantize: bool = False
+    replace: bool = False
+    if_version: int | None = None
+
+
+@dataclass(slots=True)
+class Payload:
+    """A file's elements, and `target`: where they go, with its axes in the file's stored order."""
+
+    file: ArrayFile
+    dtype: Dtype  # the file's, with a void one resolved
+    target: TensorInfo
+    quantize: bool = False
+
+    @property
+    def changes_values(self) -> bool:
+        return self.dtype != self.target.dtype and self.dtype.newbyteorder("<") != self.target.dtype
+
+    def blocks(self, most_bytes: int = _BLOCK_BYTES) -> Iterator[tuple[Block, Array]]:
+        """The converted elements in the file's order. Each array lasts until the next."""
+        target = self.target
+        most = most_bytes // max(self.dtype.itemsize, target.dtype.itemsize)
+        scratch = np.empty(min(most, target.count), self.dtype)
+        for block in blocks(target.shape, most):
+            shape = block_shape(block)
+            values = scratch[: math.prod(shape)].reshape(shape)
+            self.file.readinto(as_bytes(values))
+            if self.quantize and target.quantization is not None:
+                yield block, target.quantization.quantize(values, block, target.dtype)
+            else:
+                yield block, values if self.dtype == target.dtype else cast(values, target.dtype)
+        self.file.finish()
+
+    def into(self, array: Array) -> None:
+        """Fill an array of the target's shape and dtype."""
+        if array.flags.c_contiguous and self.dtype == array.dtype:
+            self.file.readinto(as_bytes(array))
+            self.file.finish()
+            return
+        scattered = not array.flags.c_contiguous and not self.changes_values
+        for block, values in self.blocks(_SCATTERED_BLOCK_BYTES if scattered else _BLOCK_BYTES):
+            copy(box(array, block), values)
+
+
+def plan_load(file: ArrayFile, tensor: TensorInfo, options: LoadOptions) -> Payload:
+    dtype = element_dtype(file, options.dtype, tensor)
+    if not options.selection.is_everything:
+        tensor = tensor.select(options.selection.picks(tensor))
+    _check_dtypes(dtype, tensor, options)
+    if options.dtype is not None and options.dtype not in (tensor.dtype, dtype):
+        raise DtypeMismatch(f"dtype={options.dtype} is not {tensor.name}'s {tensor.dtype}")
+    target = fitted(tensor, file.shape, options.layout)
+    file.check_size()
+    return Payload(
+        file, dtype, target.transposed() if file.fortran_order else target, options.quantize
+    )
+
+
+def tensor_for(file: ArrayFile, options: LoadOptions, name: str) -> TensorInfo:
+    """The dense tensor that a file describes. It has a layout only if the options give one."""
+    dtype = options.dtype or element_dtype(file, None, None)
+    shape = shape_for_layout(file.shape, options.layout) if options.layout else file.shape
+    return define(dtype, shape, layout=options.layout, name=name)
+
+
+def element_dtype(file: ArrayFile, stated: Dtype | None, tensor: TensorInfo | None) -> Dtype:
+    """np.save writes bfloat16 and float8 as void: the caller or the tensor says which it is."""
+    if not is_void(file.dtype):
+        return file.dtype
+    candidates = [dtype for dtype in SMALL_FLOATS if dtype.itemsize == file.dtype.itemsize]
+    meant = tensor.dtype if stated is None and tensor is not None else stated
+    if meant in candidates:
+        return meant
+    what = f"the file's dtype is V{file.dtype.itemsize}, which is how np.save writes "
+    what += " and ".join(dtype.name for dtype in candidates)
+    if tensor is not None and stated is None:
+        raise DtypeMismatch(
+            f"{what}, but {tensor.name} is {tensor.dtype}; add dtype={candidates[0]}&cast=true"
+        )
+    raise UnsupportedDtype(f"{what}; say so with dtype={candidates[0]}, or register the name first")
+
+
+def is_void(dtype: Dtype) -> bool:
+    return dtype.type is np.void
+
+
+def _check_dtypes(dtype: Dtype, tensor: TensorInfo, options: LoadOptions) -> None:
+    if options.quantize and tensor.quantization is None:
+        raise InvalidRequest(
+            f"quantize=true needs a tensor registered with a quantization; {tensor.name} has none"
+        )
+    if options.quantize and not is_float(dtype):
+        raise DtypeMismatch(f"quantize=true takes floats, but the file holds {dtype.name}")
+    if dtype == tensor.dtype or options.cast or options.quantize:
+        return
+    if dtype.newbyteorder("<") != tensor.dtype:
+        way_out = "quantize" if tensor.quantization and is_float(dtype) else "cast"
+        raise DtypeMismatch(
+            f"the file holds {dtype.name}, but {tensor.name} is {tensor.dtype}; "
+            f"add {way_out}=true to convert it"
+        )
+
+
+class NumPyBinLoader:
+    """Loads one .npy file into tensors in plain buffers. A refused file changes nothing."""
+
+    def __init__(self, path: str | os.PathLike[str], limits: Limits | None = None) -> None:
+        self._path, self._limits = path, limits or Limits()
+
+    def fill_tensor(
+        self,
+        tensor: TensorInfo,
+        buffer: Buffer,
+        *,
+        layout: str | None = None,
+        cast: bool = False,
+        quantize: bool = False,
+    ) -> None:
+        """`layout` says in which order the file's axes stand; by default, the tensor's."""
+        check_writable(tensor, tensor.may_overlap)
+        options = LoadOptions(layout=layout and parse_layout(layout), cast=cast, quantize=quantize)
+        with open(self._path, "rb") as raw:
+            file = open_npy(Stream(raw, os.fstat(raw.fileno()).st_size), self._limits)
+            payload = plan_load(file, tensor, options)
+            view = payload.target.view(buffer)
+            if payload.changes_values:  # any value may be refused, so convert them all first
+                converted = np.empty(view.shape, view.dtype)
+                payload.into(converted)
+                copy(view, converted)
+            else:
+                payload.into(view)

@@ -1,0 +1,123 @@
+"""One mapped buffer file: its lock, its trailer, and writing into it."""
+
+import mmap
+import os
+import time
+from fcntl import LOCK_NB, LOCK_UN, flock
+
+import numpy as np
+
+from core.blocks import copy
+from core.dtypes import Array
+from core.errors import Damaged
+from core.storage import disk
+from core.storage.trailer import (
+    STATUS,
+    STATUS_AT,
+    TRAILER_BYTES,
+    TURNSTILE,
+    TURNSTILE_AT,
+    Status,
+    parse_trailer,
+    trailer_offset,
+)
+from core.storage.waiting import Patience, WouldWait
+from core.tensor import TensorInfo
+
+_CLAIM_NS = 100_000_000
+_LONGEST_CLAIM_NS = 1_000_000_000  # one that lies further ahead comes from a clock that was reset
+_LARGE_WRITE_BYTES = 256 << 10
+_FAULT_AROUND_BYTES = 64 << 10
+_UNMAP_BYTES = 64 << 20
+
+
+class BufferFile:
+    """The mapping and its descriptors close when the last user lets go of this object."""
+
+    __slots__ = ("__weakref__", "_idle", "_length", "_path", "_trailer", "map")
+
+    def __init__(self, path: str, size_bytes: int) -> None:
+        self._path, self._trailer = path, trailer_offset(size_bytes)
+        self._length = self._trailer + TRAILER_BYTES
+        fd = _open(path)
+        parse_trailer(os.pread(fd, TRAILER_BYTES, self._trailer), size_bytes)
+        self.map = mmap.mmap(fd, self._length)
+        self._idle = [fd]  # flock belongs to the open file, so each holder needs its own
+
+    def lock(self, mode: int, patience: Patience | None) -> disk.Fd:
+        """Take the lock in turn. Without patience: now, out of turn, or raise `WouldWait`."""
+        try:
+            fd = self._idle.pop()
+        except IndexError:
+            fd = _open(self._path)
+        if os.lseek(fd, 0, os.SEEK_END) < self._length:  # touching the map would be SIGBUS
+            raise Damaged("is too short")
+        try:
+            if patience is None:
+                flock(fd, mode | LOCK_NB)
+            else:
+                self._wait_for_turn(fd, mode, patience)
+        except BlockingIOError:
+            self.unlock(fd)
+            raise WouldWait from None
+        return fd
+
+    def unlock(self, fd: disk.Fd) -> None:
+        flock(fd, LOCK_UN)
+        if not self._idle:
+            self._idle.append(fd)
+
+    def has_waiter(self, before_ns: int = 2**64) -> bool:
+        """Whether someone has been waiting for the lock since before this moment."""
+        since, until = TURNSTILE.unpack_from(self.map, self._trailer + TURNSTILE_AT)
+        return bool(since < before_ns and 0 < until - time.time_ns() <= _LONGEST_CLAIM_NS)
+
+    def status(self) -> Status:
+        return tuple.__new__(Status, STATUS.unpack_from(self.map, self._trailer + STATUS_AT))
+
+    def set_status(self, fd: int, status: Status) -> None:
+        """One system call, which a kill cannot split."""
+        disk.write_at(fd, STATUS.pack(*status), self._trailer + STATUS_AT)
+
+    def write(self, target: TensorInfo, values: Array, in_memory: bool) -> None:
+        if target.nbytes >= max(_LARGE_WRITE_BYTES, target.size_bytes // 16):
+            (prefault if in_memory else _unmap_pages)(self.map)
+        copy(target.view(self.map), values)
+
+    def _wait_for_turn(self, fd: int, mode: int, patience: Patience) -> None:
+        """Defer to whoever has waited longer, so that readers cannot starve a writer."""
+        at, ours = self._trailer + TURNSTILE_AT, patience.since_ns
+        try:
+            while True:
+                if not self.has_waiter(ours):
+                    if disk.try_flock(fd, mode):
+                        return
+                    TURNSTILE.pack_into(self.map, at, ours, time.time_ns() + _CLAIM_NS)
+                patience.pause()
+        finally:
+            if TURNSTILE.unpack_from(self.map, at)[0] == ours:
+                TURNSTILE.pack_into(self.map, at, 0, 0)
+
+
+def peek_status(path: str, size_bytes: int) -> Status:
+    """The trailer as it is now, with no mapping and no lock."""
+    fd = _open(path)
+    return parse_trailer(os.pread(fd, TRAILER_BYTES, trailer_offset(size_bytes)), size_bytes)
+
+
+def prefault(mapping: mmap.mmap) -> None:
+    """On tmpfs a read fault maps 16 pages, writable, where a write fault maps one."""
+    np.frombuffer(mapping, np.uint8)[::_FAULT_AROUND_BYTES].max()
+
+
+def _unmap_pages(mapping: mmap.mmap) -> None:
+    """A sync leaves pages write-protected, and those fault ten times slower than unmapped ones."""
+    for start in range(0, len(mapping), _UNMAP_BYTES):  # in pieces: madvise holds the GIL
+        mapping.madvise(mmap.MADV_DONTNEED, start, _UNMAP_BYTES)
+
+
+def _open(path: str) -> disk.Fd:
+    try:
+        return disk.open_file(path)
+    except FileNotFoundError:
+        raise Damaged("is missing") from None

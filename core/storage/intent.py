@@ -1,0 +1,53 @@
+"""What a write will do to buffers that exist: enough for anyone to finish it."""
+
+import json
+from typing import NamedTuple
+
+from core.dtypes import DTYPES, NAMES
+from core.tensor import Shape, TensorInfo
+
+
+class Copy(NamedTuple):
+    """Dense elements at `staged_at` in the journal go to this place in the buffer."""
+
+    staged_at: int
+    dtype: str
+    shape: Shape
+    strides_bytes: tuple[int, ...]
+    offset_bytes: int
+
+    @classmethod
+    def of(cls, staged_at: int, to: TensorInfo) -> "Copy":
+        return cls(staged_at, NAMES[to.dtype], to.shape, to.strides_bytes, to.offset_bytes)
+
+    def target(self, size_bytes: int) -> TensorInfo:
+        geometry = tuple(self.shape), tuple(self.strides_bytes), self.offset_bytes, size_bytes
+        return TensorInfo(DTYPES[self.dtype], *geometry)
+
+
+class Step(NamedTuple):
+    """Everything that happens to one buffer."""
+
+    file: str
+    size_bytes: int
+    copies: list[Copy]
+    whole: bool  # the copies leave nothing of a torn write
+    removes_sub_tensor: bool
+    dropped_id: int | None  # the buffer goes when the catalog no longer has this tensor
+
+
+class Intent(NamedTuple):
+    steps: list[Step]
+    needs_commit: bool  # the copies count only if the catalog says so; else the mark commits them
+
+    def encode(self) -> bytes:
+        return json.dumps(self).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Intent":
+        rows, needs_commit = json.loads(data)
+        steps = [Step(*row) for row in rows]
+        return cls([s._replace(copies=[Copy(*c) for c in s.copies]) for s in steps], needs_commit)
+
+
+NO_INTENT = Intent([], False)

@@ -1,0 +1,119 @@
+"""Carrying out an intent. Its owner and, after a crash, anyone else run this same code."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from fcntl import LOCK_EX
+
+from core.dtypes import DTYPES
+from core.errors import Damaged
+from core.storage import disk
+from core.storage.buffer_file import BufferFile, peek_status
+from core.storage.catalog import Catalog
+from core.storage.folder import DataFolder
+from core.storage.intent import Intent, Step
+from core.storage.journal import Header, Journal, journal_numbers
+from core.storage.trailer import DELETED, PENDING, WRITING, Status
+from core.storage.waiting import Patience
+
+
+class Settlement:
+    def __init__(
+        self, folder: DataFolder, catalog: Catalog, open_buffer: Callable[[str, int], BufferFile]
+    ) -> None:
+        self._folder, self._catalog, self._open_buffer = folder, catalog, open_buffer
+        self.in_memory = disk.is_in_memory(folder.catalog + "-wal")
+
+    def settle(
+        self, journal: Journal, intent: Intent, patience: Callable[[], Patience]
+    ) -> dict[str, int]:
+        """Finish or undo each marked buffer, and remove the dropped. Gives the new versions."""
+        committed = not intent.needs_commit or self._catalog.has_commit(journal.header.write)
+        versions = {}
+        for step in intent.steps:
+            with suppress(Damaged):
+                path = self._folder.buffer_path(step.file)
+                if peek_status(path, step.size_bytes).journal == journal.number:
+                    buffer = self._open_buffer(step.file, step.size_bytes)
+                    fd = buffer.lock(LOCK_EX, patience())
+                    try:
+                        versions[step.file] = self.finish(journal, step, buffer, fd, committed)
+                    finally:
+                        buffer.unlock(fd)
+        self.remove_buffers([step.file for step in intent.steps if self._is_dropped(step)])
+        if committed and intent.needs_commit:
+            self._catalog.forget_commit(journal.header.write)
+        return versions
+
+    def finish(
+        self, journal: Journal, step: Step, buffer: BufferFile, fd: int, committed: bool
+    ) -> int:
+        """One marked buffer, whose lock `fd` holds. Doing it twice over does no harm."""
+        state, version, removals, _ = buffer.status()
+        state &= ~PENDING
+        if committed and step.copies:
+            for copy in step.copies:
+                staged = journal.array(copy.staged_at, tuple(copy.shape), DTYPES[copy.dtype])
+                buffer.write(copy.target(step.size_bytes), staged, self.in_memory)
+            os.fdatasync(fd)
+            state, version = state & ~WRITING if step.whole else state, version + 1
+        if dropped := self._is_dropped(step):
+            state |= DELETED
+        buffer.set_status(fd, Status(state, version, removals + step.removes_sub_tensor, 0))
+        if not dropped:
+            os.fdatasync(fd)
+        return version
+
+    def remove_buffers(self, files: Iterable[str]) -> None:
+        if files := list(files):
+            for file in files:
+                self._folder.remove_buffer(file)
+            disk.sync_folder(self._folder.buffers)
+
+    def recover(self, number: int, patience: Callable[[], Patience]) -> bool:
+        """Settle and remove a journal, unless it has an owner. Says whether it is gone."""
+        try:
+            journal = Journal(self._folder.staging, number)
+        except FileNotFoundError:
+            return True
+        if not journal.try_lock():
+            return False
+        try:
+            if journal.header.write:
+                self._take_over(journal, patience)
+            journal.remove()
+        finally:
+            journal.unlock()
+        return True
+
+    def leftovers(self, idle_seconds: float) -> list[int]:
+        """The journals that are in use, and so may have lost their owner, or are long idle."""
+        found = []
+        for number in journal_numbers(self._folder.staging):
+            with suppress(FileNotFoundError):
+                journal = Journal(self._folder.staging, number)
+                idle = abs(time.time() - os.fstat(journal.fd).st_mtime)
+                if idle >= idle_seconds or Header.read(journal.fd).write:
+                    found.append(number)
+        return found
+
+    def _take_over(self, journal: Journal, patience: Callable[[], Patience]) -> None:
+        intent = journal.read_intent()
+        if journal.header.creates or intent.needs_commit or any(map(_drops, intent.steps)):
+            self._catalog.fence()
+        for step in intent.steps:  # the owner may have died between a write and its sync
+            with suppress(FileNotFoundError):
+                os.fdatasync(disk.open_file(self._folder.buffer_path(step.file)))
+        self.settle(journal, intent, patience)
+        if journal.header.creates:
+            prefix = journal.buffer_prefix
+            made = {file for file in os.listdir(self._folder.buffers) if file.startswith(prefix)}
+            self.remove_buffers(made - self._catalog.files_starting(prefix))
+
+    def _is_dropped(self, step: Step) -> bool:
+        return step.dropped_id is not None and not self._catalog.has(step.dropped_id)
+
+
+def _drops(step: Step) -> bool:
+    return step.dropped_id is not None or step.removes_sub_tensor

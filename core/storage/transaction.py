@@ -1,0 +1,232 @@
+"""The one road for writes: stage, record the intent, mark the buffers, commit, copy into place."""
+
+import os
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from fcntl import LOCK_EX
+from typing import Self
+
+from core.dtypes import Array
+from core.errors import Busy, Conflict, Damaged, TensorError, Torn
+from core.loader import Payload
+from core.storage import disk
+from core.storage.catalog import Catalog, Overtaken
+from core.storage.entry import Entry, Versioned
+from core.storage.folder import DataFolder
+from core.storage.intent import Copy, Intent, Step
+from core.storage.new_buffer import write_new_buffer
+from core.storage.open_tensors import Lock, OpenTensors
+from core.storage.staging import Staging
+from core.storage.trailer import PENDING, WRITING
+from core.storage.waiting import Patience, WouldWait, is_quick
+
+
+class Unfinished(TensorError):
+    """A fault came at or after the commit, so the write may count."""
+
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(
+            f"the write was interrupted while it was being committed ({cause}); the service will "
+            "finish it or undo it, wholly: read the version to see which"
+        )
+
+
+@dataclass(slots=True)
+class _Touched:
+    """What the transaction does to one buffer that exists."""
+
+    entries: list[Entry] = field(default_factory=list)
+    copies: list[Copy] = field(default_factory=list)
+    dropped: list[Entry] = field(default_factory=list)
+    whole: bool = False
+    if_version: int | None = None
+
+    def step(self) -> Step:
+        first = self.entries[0]
+        root = next((entry.id for entry in self.dropped if entry.parent is None), None)
+        removes = any(entry.parent for entry in self.dropped)
+        return Step(first.file, first.info.size_bytes, self.copies, self.whole, removes, root)
+
+
+class Transaction:
+    """Nothing shows until `commit`. Leaving the `with` block without one leaves no trace."""
+
+    def __init__(
+        self,
+        folder: DataFolder,
+        catalog: Catalog,
+        tensors: OpenTensors,
+        staging: Staging,
+        patience: Callable[[], Patience],
+    ) -> None:
+        self._folder, self._catalog, self._tensors = folder, catalog, tensors
+        self._staging, self._patience = staging, patience
+        self._touched: dict[str, _Touched] = {}
+        self._files: list[str] = []  # made, and not in the catalog
+        self._added: list[Entry] = []
+        self._versions: dict[str, int] = {}
+        self._settled = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            if self._settled:
+                self._tensors.settlement.remove_buffers(self._files)
+        except OSError:
+            self._settled = False
+        self._staging.close(self._settled)
+        if shortage := disk.shortage(error):
+            raise shortage from error
+
+    def create(self, entry: Entry, contents: Payload | Array | None) -> Entry:
+        """Make the buffer of a new tensor."""
+        self._staging.claim_buffer(entry.info.size_bytes)
+        journal = self._staging.journal()
+        if not journal.header.creates:
+            journal.header.creates = 1
+            journal.save_header()
+            os.fdatasync(journal.fd)
+        self._files.append(file := f"{journal.buffer_prefix}{len(self._files)}")
+        fd = self._folder.create_buffer(file)
+        self._versions[file] = write_new_buffer(fd, entry.info.size_bytes, contents)
+        self._added.append(entry := replace(entry, file=file))
+        return entry
+
+    def overwrite(self, entry: Entry, payload: Payload, if_version: int | None) -> int:
+        """Stage new contents for some or all of a tensor. Gives their offset in the journal."""
+        target = payload.target
+        if not self._staging.wait and not is_quick(target):
+            raise WouldWait
+        staged_at = self._staging.stage(payload)
+        touched = self._touch(entry, if_version)
+        touched.copies.append(Copy.of(staged_at, target))
+        touched.whole |= target.nbytes == target.size_bytes or (
+            entry.parent is None and target.nbytes == entry.info.nbytes
+        )
+        return staged_at
+
+    def drop(self, entry: Entry, if_version: int | None = None) -> None:
+        self._touch(entry, if_version).dropped.append(entry)
+
+    def staged_file(self, entry: Entry) -> str:
+        """The path where the contents given for `entry` lie."""
+        return self._staging.journal().path if entry.id else self._folder.buffer_path(entry.file)
+
+    def commit(self, entries: list[Entry]) -> list[Versioned]:
+        """Make it all happen, and say what became of these entries."""
+        if self._files:
+            disk.sync_folder(self._folder.buffers)
+        # Every transaction marks in one order, so that no two wait for each other.
+        touched = [self._touched[file] for file in sorted(self._touched)]
+        dropped = [entry for buffer in touched for entry in buffer.dropped]
+        steps = [buffer.step() for buffer in touched]
+        if len(steps) == 1 and not dropped and not self._added:
+            self._commit_by_mark(touched[0], steps[0])
+            return [Versioned(entry, self._versions[entry.file]) for entry in entries]
+        ids = iter(self._commit_by_catalog(touched, steps, dropped))
+        self._tensors.forget(dropped)
+        return [
+            Versioned(entry, self._versions.get(entry.file))
+            if entry.id
+            else Versioned(replace(entry, id=next(ids)), self._versions[entry.file], True)
+            for entry in entries
+        ]
+
+    def _commit_by_mark(self, touched: _Touched, step: Step) -> None:
+        """One buffer and no change of names: the mark is the commit, and one lock covers it all."""
+        journal, settlement = self._staging.journal(), self._tensors.settlement
+        journal.save_intent(Intent([step], needs_commit=False))
+        with self._lock(touched) as lock:
+            self._settled = False
+            try:
+                self._mark(lock, step)
+                version = settlement.finish(journal, step, lock.tensor.buffer, lock.fd, True)
+            except OSError as error:
+                raise Unfinished(error) from error
+        self._versions[step.file], self._settled = version, True
+
+    def _commit_by_catalog(
+        self, touched: list[_Touched], steps: list[Step], dropped: list[Entry]
+    ) -> list[int]:
+        journal = self._staging.journal()
+        intent = Intent(steps, needs_commit=any(step.copies for step in steps))
+        if steps:
+            journal.save_intent(intent)
+        self._settled = False
+        try:
+            for buffer, step in zip(touched, steps, strict=True):
+                # A damaged tensor has no trailer to mark, and can still be deleted.
+                with suppress(*[] if step.copies else [Damaged]), self._lock(buffer) as lock:
+                    self._mark(lock, step)
+            ids = self._change_catalog(
+                dropped, journal.header.write if intent.needs_commit else None
+            )
+        except Unfinished:
+            raise
+        except Exception:
+            with suppress(OSError, sqlite3.Error, Busy):
+                self._settle(intent)
+            raise
+        self._files = []
+        try:
+            self._settle(intent)
+        except (OSError, sqlite3.Error, Busy) as error:
+            raise Unfinished(error) from error
+        return ids
+
+    def _change_catalog(self, dropped: list[Entry], commit: int | None) -> list[int]:
+        try:
+            return self._catalog.change(self._added, dropped, commit)
+        except sqlite3.Error as error:
+            raise disk.shortage(error) or Unfinished(error) from error
+
+    def _settle(self, intent: Intent) -> None:
+        journal = self._staging.journal()
+        self._versions |= self._tensors.settlement.settle(journal, intent, self._patience)
+        self._settled = True
+
+    def _touch(self, entry: Entry, if_version: int | None) -> _Touched:
+        touched = self._touched.setdefault(entry.file, _Touched(if_version=if_version))
+        touched.entries.append(entry)
+        return touched
+
+    def _lock(self, touched: _Touched) -> Lock:
+        first, *others = touched.entries
+        lock = self._tensors.lock(self._tensors.open(first), LOCK_EX, self._staging.wait)
+        try:
+            for entry in others:
+                if not self._catalog.has(entry.id):
+                    raise Overtaken(entry.name)
+            check_version(first.name, lock.status.version, touched.if_version)
+            if lock.status.state & WRITING and touched.copies and not touched.whole:
+                raise torn(first)
+        except BaseException:
+            lock.release()
+            raise
+        return lock
+
+    def _mark(self, lock: Lock, step: Step) -> None:
+        number = self._staging.journal().number
+        marked = lock.status._replace(state=lock.status.state | PENDING, journal=number)
+        lock.tensor.buffer.set_status(lock.fd, marked)
+        if step.copies:  # any other mark only tells running workers, whom a power cut ends too
+            os.fdatasync(lock.fd)
+
+
+def check_version(name: str, version: int, if_version: int | None) -> None:
+    if if_version not in (None, version):
+        raise Conflict(
+            f"{name} is at version {version}, not if_version={if_version}; read it again first"
+        )
+
+
+def torn(entry: Entry) -> Torn:
+    whole = "its outermost parent" if entry.parent else "it"
+    return Torn(
+        f"a neighbour stopped in the middle of writing {entry.name}, so its contents are mixed; "
+        f"load the whole of {whole} to mend that"
+    )
