@@ -1,0 +1,1 @@
+"""The road of a request: connection, gateway, query, body, answer. No route is defined here."""

@@ -1,0 +1,82 @@
+"""uvicorn's HTTP connection, with a way round its buffers for large bodies.
+
+Through ASGI each uploaded byte is copied five times, on the event loop. `tensorside serve` uses
+this class so that a thread can read the socket itself; under any other server the routes still
+work, through ASGI alone.
+"""
+
+import asyncio
+import os
+import socket
+from typing import Any
+
+import httptools
+from starlette.types import Scope
+from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from app.http.problems import problem
+from core.errors import InvalidRequest
+
+_KEY = "tensorside.connection"
+
+
+class Connection(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.app_state = {**self.app_state, _KEY: self}  # each request's scope gets a copy
+        self._socket: Any = transport.get_extra_info("socket")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.app_state = {}
+
+    def on_body(self, body: bytes) -> None:
+        cycle = self.cycle
+        if cycle.body or cycle.response_complete:
+            super().on_body(body)
+            return
+        cycle.body = body  # type: ignore[assignment]  # as bytes, it is passed on without copies
+        if len(body) > HIGH_WATER_LIMIT:
+            self.flow.pause_reading()
+        cycle.message_event.set()
+
+    def send_400_response(self, msg: str) -> None:
+        answer = problem(InvalidRequest("this is not valid HTTP/1.1; percent-encode the URL"), 400)
+        head = b"".join(b"%s: %s\r\n" % header for header in answer.raw_headers)
+        self.transport.write(b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\n" + head + b"\r\n")
+        self.transport.write(answer.body)
+        self.transport.close()
+
+    def lend_socket(self) -> socket.socket | None:
+        """Call it straight after `receive`, while the rest of the body is still in the socket."""
+        if self.transport.is_closing():
+            return None
+        self.flow.pause_reading()
+        return socket.socket(fileno=os.dup(self._socket.fileno()))
+
+    def skip_body(self) -> None:
+        """The borrower has read the body to its end, which the parser is still waiting for."""
+        self.parser = httptools.HttpRequestParser(self)
+        self.cycle.more_body = False
+
+    def send_now(self, data: memoryview) -> int:
+        """Send as much of an answer's body as the socket takes at once, keeping no reference."""
+        if self.transport.is_closing() or self.transport.get_write_buffer_size():
+            return 0
+        try:
+            count = os.write(self._socket.fileno(), data)
+        except OSError:  # the transport will meet the same, and knows what to do
+            return 0
+        self.cycle.expected_content_length -= count
+        return count
+
+    def cut(self) -> None:
+        """End an answer short of its length, dropping whatever the client has not taken."""
+        self.cycle.disconnected = True
+        self.transport.abort()
+
+
+def connection_of(scope: Scope) -> Connection | None:
+    connection: Connection | None = scope.get("state", {}).get(_KEY)
+    return connection

@@ -1,0 +1,26 @@
+"""The two web pages, Swagger UI and the viewer. Neither needs the internet."""
+
+from pathlib import Path
+
+from fastapi import FastAPI
+from starlette.requests import Request
+from starlette.responses import FileResponse
+from starlette.staticfiles import StaticFiles
+
+_STATIC = Path(__file__).with_name("static")
+_PAGES = {"/": "viewer/index.html", "/docs": "swagger/index.html"}
+_HEADERS = {
+    "cache-control": "no-cache",
+    "content-security-policy": "default-src 'self'; img-src 'self' blob: data:; "
+    "style-src 'self' 'unsafe-inline'; frame-ancestors 'none'; base-uri 'none'",
+}
+
+
+def add_pages(app: FastAPI) -> None:
+    for path, file in _PAGES.items():
+
+        async def page(_: Request, file: str = file) -> FileResponse:
+            return FileResponse(_STATIC / file, headers=_HEADERS)
+
+        app.add_route(path, page, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=_STATIC, packages=[("fastapi_offline", "static")]))

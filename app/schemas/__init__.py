@@ -1,0 +1,1 @@
+"""The shapes of queries, JSON bodies and answers, for checking and for the OpenAPI document."""

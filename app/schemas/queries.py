@@ -1,0 +1,177 @@
+"""Query parameters. A field's example is what Swagger UI fills in."""
+
+from typing import Annotated, ClassVar, Literal
+
+from fastapi import Path
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from app.png import Colormap
+from core.dtypes import Dtype, parse_dtype
+from core.layout import parse_layout
+
+Name = Annotated[
+    str,
+    Path(
+        description="1 to 255 printable characters. In a URL, write `/` as `%2F`.",
+        examples=["conv1"],
+        min_length=1,
+        max_length=255,
+    ),
+]
+Layout = Annotated[
+    str, AfterValidator(parse_layout), Field(json_schema_extra={"pattern": "^[A-Za-z]+$"})
+]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+IfVersion = Annotated[
+    int | None, Field(ge=0, description="Write only on top of this version; else `conflict`.")
+]
+Dequantize = Annotated[bool, Field(description="Give `(q − zero_point) × scale` as float32.")]
+AxisNames = Annotated[
+    Layout | None, Field(description="Names the axes, if the tensor has no layout of its own.")
+]
+Cast = Annotated[
+    bool,
+    Field(description="Convert to the tensor's dtype, refusing values that would not survive."),
+]
+Replace = Annotated[bool, Field(description="Register the name anew if the file does not fit.")]
+Other = Annotated[str | None, Field(alias="with", description="The tensor to compare with.")]
+
+_SPAN = "An integer or `start:stop:step`; left out, the whole axis."
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    # Whether the route chooses elements. Those parameters become `Call.selection`, since any
+    # letter may name an axis; the fields for them here are for the document alone.
+    selects: ClassVar[bool] = False
+
+
+class Selecting(Options):
+    selects = True
+
+    n: str | None = Field(None, description=f"{_SPAN} Any letter of the layout works like these.")
+    h: str | None = Field(None, description=_SPAN)
+    w: str | None = Field(None, description=_SPAN)
+    c: str | None = Field(None, description=_SPAN)
+    index: str | None = Field(
+        None, description="Instead of letters: NumPy's basic indexing, as in `0,::-1,...,-1`."
+    )
+
+
+class Pointing(Options):
+    selects = True
+
+    n: int | None = Field(None, ge=0, examples=[0], description="The image; 0 if left out.")
+    h: int | None = Field(None, ge=0, examples=[3], description="The row.")
+    w: int | None = Field(None, ge=0, examples=[4], description="The column.")
+    c: int | None = Field(
+        None, ge=0, examples=[5], description="The channel. Any letter of the layout works."
+    )
+    index: str | None = Field(
+        None, description="Instead of letters: a position in the tensor's own order, as `0,3,4,5`."
+    )
+    layout: AxisNames = None
+
+
+class SmallFloats(Options):
+    dtype: str | None = Field(
+        None,
+        description="What a `V2` or `V1` file holds: `bfloat16`, `float8_e4m3fn` or `float8_e5m2`.",
+    )
+
+    @property
+    def stated_dtype(self) -> Dtype | None:
+        return None if self.dtype is None else parse_dtype(self.dtype)
+
+
+class ListQuery(Options):
+    prefix: str = Field("", description="Only names that start with this.")
+    after: str = Field("", description="The `next` of the page before.")
+    limit: int = Field(1000, ge=1, description="Tensors on a page; never more than 1,000 come.")
+
+
+class PrefixQuery(Options):
+    prefix: str = Field(min_length=1, examples=["model/"], description="What the names start with.")
+
+
+class LoadQuery(SmallFloats, Selecting):
+    layout: Layout | None = Field(
+        None,
+        examples=["NHWC"],
+        description="The order of the *file's* axes; by default the tensor's. A new name takes it.",
+    )
+    cast: Cast = False
+    quantize: bool = Field(False, description="Quantize floats into a quantized tensor.")
+    replace: Replace = False
+    if_version: IfVersion = None
+    source: str | None = Field(None, description="In place of a body: a file under `--source`.")
+
+
+class ArchiveQuery(SmallFloats):
+    prefix: str = Field("", examples=["model/"], description="Goes before each member's name.")
+    layout: Layout | None = Field(None, description="The order of the axes of members of its rank.")
+    cast: Cast = False
+    replace: Replace = False
+    source: str | None = Field(
+        None, description="In place of a body: an archive or a folder under `--source`."
+    )
+
+
+class DataQuery(Selecting):
+    c: str | None = Field(None, examples=["5"], description=_SPAN)
+    layout: Layout | None = Field(
+        None, description="The order of the answer's axes; or their names, if the tensor has none."
+    )
+    format: Literal["npy", "raw", "json"] = Field(
+        "npy", examples=["json"], description="`raw` is the `.npy` without its header."
+    )
+    dequantize: Dequantize = False
+
+
+class BufferQuery(Options):
+    if_version: IfVersion = None
+
+
+class PointQuery(Pointing):
+    dequantize: Dequantize = False
+
+
+class WritePointQuery(Pointing):
+    if_version: IfVersion = None
+
+
+class PointsQuery(Options):
+    layout: AxisNames = None
+    dequantize: Dequantize = False
+
+
+class StatsQuery(Selecting):
+    layout: AxisNames = None
+    dequantize: Dequantize = False
+    bins: int | None = Field(None, ge=1, examples=[8], description="Add a histogram.")
+    top: int | None = Field(None, ge=1, examples=[3], description="Add this many largest values.")
+    by: str | None = Field(
+        None, description="Add the same figures for each position on this axis: `c`, or its number."
+    )
+
+
+class CompareQuery(SmallFloats, Selecting):
+    other: Other = None
+    layout: Layout | None = Field(
+        None, description="The order of the file's axes; it also names those of a tensor with none."
+    )
+    rtol: Finite = Field(1e-5, ge=0, description="As in `np.isclose`.")
+    atol: Finite = Field(1e-8, ge=0, description="As in `np.isclose`.")
+    dequantize: bool = Field(False, description="No effect: quantized sides always are.")
+
+
+class ImageQuery(Selecting):
+    layout: AxisNames = None
+    dequantize: Dequantize = False
+    other: Other = Field(None, description="Draw the absolute error against this tensor.")
+    rgb: bool = Field(False, description="Draw three channels as colour.")
+    colormap: Colormap = Field("viridis", description="For finite values.")
+    vmin: Finite | None = Field(None, description="The scale's low end; by default the minimum.")
+    vmax: Finite | None = Field(None, description="The scale's high end; by default the maximum.")
+    size: int | None = Field(None, ge=1, description="Shrink until no side has more pixels.")

@@ -1,0 +1,1 @@
+"""What the tests share: real servers, and small helpers for requests and files."""
