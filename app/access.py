@@ -12,7 +12,7 @@ from core.errors import Forbidden, TensorError
 
 _LOOPBACK_PEERS = frozenset({"127.0.0.1", "::1", "::ffff:127.0.0.1"})
 _LOOPBACK_HOST = re.compile(rb"(localhost\.?|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
-_FORWARDING = (b"forwarded", b"via", b"x-real-ip", b"x-forwarded-")
+_FORWARDING = re.compile(rb"via|.*forwarded.*|.*-(real|client|connecting)-ip")
 _HARMLESS = frozenset({b"accept", b"accept-encoding", b"connection", b"user-agent"})
 _WAY_OUT = "start the service with --token, and send Authorization: Bearer <token>"
 
@@ -32,7 +32,7 @@ def check_access(scope: Scope, token: bytes | None) -> None:
             break
     raise Unauthorized(
         "the token is missing or wrong; send Authorization: Bearer <token>. "
-        "`tensorside token` prints it, run where the service runs"
+        "Unless --token gave it, `tensorside token` prints it, run where the service runs"
     )
 
 
@@ -46,7 +46,7 @@ def _check_local(scope: Scope) -> None:
             continue
         elif name == b"origin":
             origin = value
-        elif name.startswith(_FORWARDING):
+        elif _FORWARDING.fullmatch(name):
             raise _refused(f"came through a proxy (it has the header {name.decode('latin1')})")
         elif name == b"sec-fetch-site" and value == b"cross-site":
             raise _refused("came from another site's page")

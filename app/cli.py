@@ -1,7 +1,6 @@
 """The `tensorside` command."""
 
 import argparse
-import sqlite3
 import sys
 
 from pydantic import ByteSize, ValidationError
@@ -9,7 +8,7 @@ from pydantic import ByteSize, ValidationError
 from app import VERSION
 from app.settings import ENV_PREFIX, Settings
 from app.token_file import kept_token
-from core.errors import NotFound, TensorError
+from core.errors import NotFound, TensorError, quoted
 
 
 def main() -> None:
@@ -24,11 +23,18 @@ def main() -> None:
 
             serve(settings)
     except ValidationError as error:
-        fault = error.errors()[0]
-        name = str(fault["loc"][0])
-        sys.exit(f"tensorside: {_flag(name)} (or {ENV_PREFIX}{name.upper()}): {fault['msg']}")
-    except (TensorError, OSError, sqlite3.Error) as error:
+        sys.exit(f"tensorside: {_complaint(error)}")
+    except (TensorError, OSError) as error:
         sys.exit(f"tensorside: {error}")
+
+
+def _complaint(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    name, reason = str(fault["loc"][0]), fault["msg"].removeprefix("Value error, ")
+    if fault["type"].startswith("byte_size"):
+        reason = "give a number of bytes, or one with a unit, such as 8GiB"
+    got = "" if fault["type"] == "value_error" else f"; got {quoted(fault['input'])}"
+    return f"{_flag(name)} (or {ENV_PREFIX}{name.upper()}): {reason[0].lower()}{reason[1:]}{got}"
 
 
 def _token(settings: Settings) -> str:

@@ -28,7 +28,7 @@ _OPEN_FILES = 65536
 
 def serve(settings: Settings) -> NoReturn:
     _raise_open_file_limit()
-    open_source(settings.source)
+    open_source(settings.source, settings.max_stall_seconds)
     with ExitStack() as stack:
         with open_store(settings) as store:  # refuses a bad folder once, not in every worker
             folder = store.folder
@@ -87,8 +87,8 @@ def _listen(host: str, port: int) -> socket.socket:
         return socket.create_server(
             address, family=family, backlog=2048, dualstack_ipv6=host == "::"
         )
-    except OSError as error:
-        reason = error.strerror.partition(" (")[0] if error.strerror else error
+    except (OSError, UnicodeError) as error:
+        reason = (getattr(error, "strerror", None) or "that is no host name").partition(" (")[0]
         raise InvalidRequest(
             f"cannot listen on {host}:{port}: {reason}; choose another --host or --port"
         ) from None

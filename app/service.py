@@ -3,6 +3,10 @@
 import asyncio
 import ctypes
 import logging
+import multiprocessing
+import os
+import signal
+import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +17,7 @@ from app.metrics import Metrics
 from app.preload import Preload
 from app.settings import Settings
 from app.sources import open_source
-from core.errors import InvalidRequest
+from core.errors import InvalidRequest, UnusableFolder
 from core.storage import Store
 from core.storage.open_tensors import Lock
 from core.storage.space import TIDY_SECONDS
@@ -32,14 +36,21 @@ def open_store(settings: Settings) -> Store:
     if settings.preload and settings.source is None:
         raise InvalidRequest("--preload needs a --source to load from")
     capacity = None if settings.capacity is None else int(settings.capacity)
-    return Store(
-        settings.data_dir, capacity_bytes=capacity, limits=settings.limits, group=settings.group
-    )
+    try:
+        return Store(
+            settings.data_dir, capacity_bytes=capacity, limits=settings.limits, group=settings.group
+        )
+    except (OSError, sqlite3.Error) as error:
+        member = "" if settings.group is None else ", and belong to the --share-group"
+        raise UnusableFolder(
+            f"the data folder {settings.data_dir} cannot be used: {error}. The service's user "
+            f"must be able to write there{member}; or choose another --data-dir"
+        ) from None
 
 
 class Service:
     def __init__(self, settings: Settings, operations: Sequence[str]) -> None:
-        self.source = open_source(settings.source)
+        self.source = open_source(settings.source, settings.max_stall_seconds)
         self.store = open_store(settings)
         self.limits = self.store.limits
         self.token = settings.token.encode() if settings.token else None
@@ -53,6 +64,7 @@ class Service:
         self._tidier = threading.Thread(target=self._keep_tidy, name="tidy", daemon=True)
         self._tidier.start()
         threading.Thread(target=self.preload.run, args=[self._stopping], daemon=True).start()
+        threading.Thread(target=_stop_with_supervisor, daemon=True).start()
         if settings.token:
             logging.getLogger("uvicorn.access").addFilter(HideToken(settings.token))
         _keep_blocks_on_the_heap()
@@ -95,6 +107,13 @@ class Service:
                 self.store.tidy()
             except Exception:
                 logger.exception("the data folder could not be tidied")
+
+
+def _stop_with_supervisor() -> None:
+    """Workers that outlived a killed supervisor would keep the port from the next start."""
+    if supervisor := multiprocessing.parent_process():
+        supervisor.join()
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _keep_blocks_on_the_heap() -> None:

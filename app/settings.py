@@ -1,20 +1,29 @@
 """Every setting, as a flag of `tensorside serve` and as TENSORSIDE_<NAME>."""
 
 import grp
+import re
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import platformdirs
-from pydantic import ByteSize, Field, field_validator
+from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from core.limits import Limits
 
 ENV_PREFIX = "TENSORSIDE_"
-DEFAULT_PORT = 8000
+
+_NO_GROUP = 2**32 - 1
+
+
+def _with_whole_unit(size: object) -> object:
+    """Kubernetes writes 8GiB as 8Gi."""
+    return f"{size}B" if str(size).endswith("i") else size
+
 
 Count = Annotated[int, Field(gt=0)]
+Bytes = Annotated[ByteSize, Field(gt=0), BeforeValidator(_with_whole_unit)]
 Seconds = Annotated[float, Field(gt=0, le=86400)]
 
 
@@ -26,7 +35,7 @@ class Settings(BaseSettings):
     )
 
     host: str = Field("127.0.0.1", description="address to listen on")
-    port: int = Field(DEFAULT_PORT, ge=0, le=65535, description="port; 0 takes a free one")
+    port: int = Field(8000, ge=0, le=65535, description="port; 0 takes a free one")
     uds: Path | None = Field(
         None, description="Unix socket to listen on; TCP too only if host or port is given"
     )
@@ -35,12 +44,10 @@ class Settings(BaseSettings):
         default_factory=lambda: platformdirs.user_data_path("tensorside"),
         description="where tensors are kept (default: ~/.local/share/tensorside)",
     )
-    capacity: ByteSize | None = Field(
+    capacity: Bytes | None = Field(
         None, description="bytes for all buffers and staged loads, such as 8GiB"
     )
-    token: str | None = Field(
-        None, pattern="^[!-~]+$", repr=False, description="bearer token for /v1 and /metrics"
-    )
+    token: str | None = Field(None, repr=False, description="bearer token for /v1 and /metrics")
     source: str | None = Field(None, description="folder or s3:// prefix that source= reads")
     preload: bool = Field(False, description="load all of the source at start")
     share_group: str | None = Field(
@@ -48,9 +55,9 @@ class Settings(BaseSettings):
     )
     access_log: bool = Field(False, description="log each request")
 
-    max_tensor_bytes: ByteSize = Field(ByteSize(Limits.tensor_bytes), description="one tensor")
-    max_header_bytes: ByteSize = Field(ByteSize(Limits.header_bytes), description="a .npy header")
-    max_json_bytes: ByteSize = Field(ByteSize(Limits.json_bytes), description="a JSON body")
+    max_tensor_bytes: Bytes = Field(ByteSize(Limits.tensor_bytes), description="one tensor")
+    max_header_bytes: Bytes = Field(ByteSize(Limits.header_bytes), description="a .npy header")
+    max_json_bytes: Bytes = Field(ByteSize(Limits.json_bytes), description="a JSON body")
     max_json_values: Count = Field(Limits.json_values, description="values in a JSON answer")
     max_points: Count = Field(Limits.points, description="points in one binary POST …/at")
     max_members: Count = Field(Limits.members, description="members of an archive")
@@ -66,17 +73,37 @@ class Settings(BaseSettings):
 
     run_id: str | None = Field(None, exclude=True)  # `serve` tells its workers that they are one
 
-    @field_validator("port", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _ignore_service_link(cls, port: object) -> object:
+    def _ignore_service_link(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Kubernetes sets TENSORSIDE_PORT=tcp://… in every pod beside a Service of that name."""
-        return DEFAULT_PORT if isinstance(port, str) and "://" in port else port
+        if str(given.get("port")).startswith("tcp://"):
+            del given["port"]
+        return given
+
+    @field_validator("host", "uds", "data_dir", "token", "source", mode="before")
+    @classmethod
+    def _not_empty(cls, value: object) -> object:
+        """--source "$UNSET" would otherwise serve the working folder."""
+        if value == "":
+            raise ValueError("it is empty; give a value, or leave it out")
+        return value
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: str | None) -> str | None:
+        """A secret kept in a file often ends in a newline, which no client can send."""
+        if token is not None and not re.fullmatch("[!-~]+", token := token.strip()):
+            raise ValueError("use only ASCII letters, digits and punctuation, with no space")
+        return token
 
     @field_validator("share_group")
     @classmethod
     def _group_number(cls, group: str | None) -> str | None:
+        if group is None or (group.isdecimal() and int(group) < _NO_GROUP):
+            return group
         try:
-            return group if group is None or group.isdigit() else str(grp.getgrnam(group).gr_gid)
+            return str(grp.getgrnam(group).gr_gid)
         except KeyError:
             raise ValueError(f"there is no group named {group}") from None
 

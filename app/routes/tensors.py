@@ -16,7 +16,9 @@ from app.schemas.queries import ListQuery, Name, PrefixQuery
 from core.definition import define, resolve_padding
 from core.dtypes import parse_dtype
 from core.errors import InvalidRequest
+from core.formats.npy import MAGIC
 from core.formats.stream import Stream
+from core.layout import parse_layout
 from core.quantization import Quantization
 from core.storage import Store
 from core.storage.entry import Versioned
@@ -52,6 +54,10 @@ async def register(call: Call, name: Name) -> Answer:
     store = call.service.store
 
     def work(stream: Stream, _wait: bool) -> Versioned:
+        if stream.peek(len(MAGIC)) == MAGIC:
+            raise InvalidRequest(
+                "expected JSON, but the body is a .npy file; add /data to the URL to load it"
+            )
         asked = validated(Registration, read_json(stream, store.limits), "JSON field")
         if asked.parent is None:
             return _register_tensor(store, name, asked)
@@ -117,10 +123,11 @@ async def delete_prefix(call: Call, query: Annotated[PrefixQuery, Query()]) -> A
 def _register_tensor(store: Store, name: str, asked: Registration) -> Versioned:
     if asked.dtype is None or asked.origin is not None:
         raise InvalidRequest("give dtype and shape; or, for a sub-tensor, parent, origin and shape")
+    layout = asked.layout and parse_layout(asked.layout)
     info = define(
         asked.dtype,
         asked.shape,
-        layout=asked.layout if "layout" in asked.model_fields_set else "default",
+        layout=layout if "layout" in asked.model_fields_set else "default",
         padding=asked.padding,
         strides=asked.strides,
         offset=asked.offset,

@@ -7,7 +7,7 @@ from core.errors import InvalidRequest
 __all__ = ["Source", "open_source"]
 
 
-def open_source(location: str | None) -> Source | None:
+def open_source(location: str | None, stall_seconds: float) -> Source | None:
     if location is None:
         return None
     if not location.startswith("s3://"):
@@ -18,4 +18,4 @@ def open_source(location: str | None) -> Source | None:
         raise InvalidRequest(
             "an s3:// source needs tensorside's s3 extra: install '.[s3]'"
         ) from None
-    return BucketSource(location)
+    return BucketSource(location, stall_seconds)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 
 from core.archives import archive_members
 from core.errors import Forbidden, InvalidRequest, NotFound, quoted
-from core.formats.member import Members, Skipped, npy_member
+from core.formats.member import Members, Skipped, check_member_count, npy_member
 from core.formats.stream import Stream
 from core.storage import Store
 
@@ -18,7 +18,7 @@ class Source(ABC):
 
     @abstractmethod
     def files_under(self, path: str) -> list[str] | None:
-        """Every file at any depth, relative to the folder `path`; None if that is no folder."""
+        """All but those in hidden folders, relative to `path`; None if that is no folder."""
 
     def members(self, store: Store, path: str) -> Members:
         """Those of an archive, or the .npy files of a folder."""
@@ -27,6 +27,7 @@ class Source(ABC):
             with self.open(path) as stream:
                 yield from archive_members(store, stream)
             return
+        check_member_count(len(files), store.limits)
         for file in files:
             if not is_npy(file):
                 yield Skipped(file, "it is not a .npy file")
@@ -37,6 +38,11 @@ class Source(ABC):
 
 def is_npy(file: str) -> bool:
     return file.endswith(".npy") and not file.rpartition("/")[2].startswith("._")  # macOS's litter
+
+
+def is_hidden(folder: str) -> bool:
+    """Such as .git, and Kubernetes' ..data, which holds every file a second time."""
+    return folder.startswith(".")
 
 
 def parts_of(path: str) -> list[str]:

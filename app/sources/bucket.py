@@ -2,22 +2,30 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from obstore import exceptions
 from obstore.store import S3Store
 
-from app.sources.base import Source, missing, parts_of
-from core.errors import Busy, Conflict, Forbidden, InvalidRequest, quoted
+from app.sources.base import Source, is_hidden, missing, parts_of
+from core.errors import Busy, Forbidden, InvalidRequest, quoted
 from core.formats.stream import Stream
 
-# obstore's timeout covers a whole body, so a large object is fetched as many small ones.
-_RANGE_BYTES = 8 << 20
+_PIECE_BYTES = 1 << 20
 
 
 class BucketSource(Source):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, stall_seconds: float) -> None:
         try:
-            self._bucket = S3Store.from_url(url.rstrip("/"), retry_config={"max_retries": 3})
+            self._bucket = S3Store.from_url(
+                url.rstrip("/"),
+                retry_config={"max_retries": 3},
+                # `timeout` covers a whole body, however large; only standing still is a fault.
+                client_options={
+                    "timeout": timedelta(days=1),
+                    "read_timeout": timedelta(seconds=stall_seconds),
+                },
+            )
         except (exceptions.BaseError, ValueError) as error:
             raise InvalidRequest(f"--source {url} cannot be used: {_summary(error)}") from None
 
@@ -26,34 +34,32 @@ class BucketSource(Source):
         if not (key := "/".join(parts_of(path))):
             raise missing(path)
         with _explained(path):
-            found = self._bucket.head(key)
-        yield Stream(_Object(self._bucket, key, found["size"], found["e_tag"]), found["size"])
+            found = self._bucket.get(key)
+        size = found.meta["size"]
+        yield Stream(_Object(path, found.stream(_PIECE_BYTES)), size)
 
     def files_under(self, path: str) -> list[str] | None:
         folder = "".join(f"{part}/" for part in parts_of(path))
         with _explained(path):
             listed = self._bucket.list(folder or None).collect()
+        # Consoles make an empty object for each folder.
         keys = [item["path"] for item in listed if item["size"] or item["path"].endswith(".npy")]
         files = sorted(key.removeprefix(folder) for key in keys if key.startswith(folder))
-        return files if files or not folder else None
+        if folder and not files:
+            return None
+        return [file for file in files if not any(map(is_hidden, file.split("/")[:-1]))]
 
 
 class _Object:
-    """One version of an object: if it is replaced between two ranges, the read fails."""
+    """One version of an object: obstore resumes a broken body only if its ETag is the same."""
 
-    def __init__(self, bucket: S3Store, key: str, size: int, e_tag: str | None) -> None:
-        self._bucket, self._key, self._size, self._e_tag = bucket, key, size, e_tag
-        self._fetched, self._ahead = 0, memoryview(b"")
+    def __init__(self, path: str, pieces: Iterator[bytes]) -> None:
+        self._path, self._pieces, self._ahead = path, pieces, memoryview(b"")
 
     def readinto(self, buffer: memoryview, /) -> int:
-        if not self._ahead and self._fetched < self._size:
-            span = self._fetched, min(self._fetched + _RANGE_BYTES, self._size)
-            with _explained(self._key):
-                result = self._bucket.get(
-                    self._key, options={"range": span, "if_match": self._e_tag}
-                )
-                self._ahead = memoryview(result.bytes())
-            self._fetched += len(self._ahead)
+        if not self._ahead:
+            with _explained(self._path):
+                self._ahead = memoryview(next(self._pieces, b""))
         count = min(len(buffer), len(self._ahead))
         buffer[:count], self._ahead = self._ahead[:count], self._ahead[count:]
         return count
@@ -65,8 +71,6 @@ def _explained(path: str) -> Iterator[None]:
         yield
     except (FileNotFoundError, exceptions.InvalidPathError):
         raise missing(path) from None
-    except exceptions.PreconditionError:
-        raise Conflict(f"{quoted(path)} was replaced while it was read; load it again") from None
     except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
         raise Forbidden(f"the bucket refuses {quoted(path)}; check the AWS_* credentials") from None
     except exceptions.BaseError as error:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from app.sources.base import Source, missing, outside, parts_of
+from app.sources.base import Source, is_hidden, missing, outside, parts_of
 from core.errors import Forbidden, InvalidRequest, quoted
 from core.formats.stream import Stream
 from core.storage import disk
@@ -46,7 +46,7 @@ class FolderSource(Source):
         for entry in list(os.scandir(folder)):
             if not entry.is_dir():
                 yield entry.name
-            elif not entry.name.startswith("."):  # .git, and Kubernetes' ..data
+            elif not is_hidden(entry.name):
                 inner = self._walk(f"{path}/{entry.name}", ancestors | {folder})
                 yield from (f"{entry.name}/{file}" for file in inner)
 
