@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,18 +24,18 @@ class Quantization:
     @classmethod
     def of(
         cls,
-        scale: float | Sequence[float],
-        zero_point: int | Sequence[int] | None = None,
+        scale: float | Sequence[float] | Array,
+        zero_point: int | Sequence[int] | Array | None = None,
         axis: int | None = None,
     ) -> Self:
-        if isinstance(scale, Sequence) and axis is not None and not isinstance(zero_point, int):
-            zero_points = (0,) * len(scale) if zero_point is None else tuple(zero_point)
-            return cls(tuple(scale), zero_points, axis)
-        if isinstance(scale, Sequence) or isinstance(zero_point, Sequence) or axis is not None:
+        scales, zeros = _plain(scale), _plain(zero_point)
+        if isinstance(scales, Sequence) and axis is not None and not isinstance(zeros, int):
+            return cls(tuple(scales), (0,) * len(scales) if zeros is None else tuple(zeros), axis)
+        if isinstance(scales, Sequence) or isinstance(zeros, Sequence) or axis is not None:
             raise InvalidRequest(
                 "quantization takes one scale and one zero_point, or a list of each with an axis"
             )
-        return cls((scale,), (zero_point or 0,))
+        return cls((scales,), (zeros or 0,))
 
     def checked(self, dtype: Dtype, shape: tuple[int, ...]) -> "Quantization":
         """This quantization with its axis counted from the front, if it suits such a tensor."""
@@ -72,7 +72,7 @@ class Quantization:
         with np.errstate(over="ignore"):
             return np.asarray(steps.astype(real, copy=False) * scale.astype(np.float32))
 
-    def quantize(self, values: Array, index: Sequence[slice], dtype: Dtype) -> Array:
+    def quantize(self, values: Array, index: Sequence[slice | int], dtype: Dtype) -> Array:
         """round(values / scale) + zero_point for tensor[index], ties away from zero, clamped."""
         scale, zero_point = self._parameters(index)
         values = widened(values)
@@ -101,6 +101,10 @@ class Quantization:
             along = (position, *[None] * (len(index) - self.axis - 1))
             return scales[along], zero_points[along]
         return scales[position], zero_points[position]
+
+
+def _plain(numbers: object) -> Any:
+    return numbers.tolist() if isinstance(numbers, np.ndarray | np.generic) else numbers
 
 
 def _exact_float(integers: Dtype) -> Dtype:

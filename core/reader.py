@@ -115,7 +115,10 @@ class View(Reader):
     def set(self, *coordinates: int, value: Number, **by_name: int) -> None:
         """Write the element that `at` would read. A value that would not survive is refused."""
         check_writable(self.info, self.info.may_overlap)
-        self._array[self._point(coordinates, by_name)] = element(value, self.info.dtype)
+        index, stored = self._point(coordinates, by_name), element(value, self.dtype)
+        if self._quantization is not None:
+            stored = self._quantization.quantize(stored, index, self.info.dtype)
+        self._array[index] = stored
 
 
 def check_writable(info: TensorInfo, read_only: bool) -> None:

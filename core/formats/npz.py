@@ -25,7 +25,7 @@ def npz_members(content: memoryview, limits: Limits) -> Iterator[Member | Skippe
     with _zip_errors():
         archive = zipfile.ZipFile(file)
     file.limits = None
-    entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+    entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
     if any(entry.filename.endswith("/data.pkl") for entry in entries):
         raise BadFile(f"the body is {PYTORCH}")
     for entry in entries:
