@@ -8,8 +8,9 @@ import numpy as np
 
 from core.blocks import Block, block_shape, blocks, contiguous
 from core.dtypes import Array, widened
+from core.errors import InvalidRequest
 from core.reader import Reader
-from core.selection import Selection
+from core.selection import Selection, axis_of
 from core.tensor import Picks, Shape
 
 BLOCK_ELEMENTS = 1 << 17
@@ -26,6 +27,15 @@ class Part(NamedTuple):
         tensor = tensor.named(layout)
         picks = selection.picks(tensor.info)
         return cls(tensor.over(tensor.info.select(picks)), picks)
+
+    def axis(self, by: str) -> int:
+        """The part's axis for a letter, or for the number of an axis of the whole tensor."""
+        if not (by.isascii() and by.isdigit()):
+            return axis_of(self.reader.info, by.lower())
+        remaining = [str(axis) for axis, pick in enumerate(self.picks) if isinstance(pick, range)]
+        if by not in remaining:
+            raise InvalidRequest(f"by={by} is none of the axes that remain: {', '.join(remaining)}")
+        return remaining.index(by)
 
     def whole_index(self, position: int) -> list[int]:
         """The index in the whole tensor of the part's element number `position`, in C order."""

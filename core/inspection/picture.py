@@ -30,13 +30,14 @@ _LONGEST_SIDE = 1_000_000  # libpng's default limit
 
 
 class Drawing(NamedTuple):
-    """How to draw. `size` bounds the longer side, in pixels."""
+    """How to draw. `size` bounds the longer side, in pixels; `by` is the channels' axis."""
 
     most_pixels: int
     rgb: bool = False
     low: float | None = None
     high: float | None = None
     size: int | None = None
+    by: str | None = None
 
 
 @dataclass(slots=True)
@@ -64,7 +65,7 @@ class _Planes(NamedTuple):
 def draw(part: Part, expected: Reader | None, how: Drawing, empty: Allocator) -> Picture:
     """With `expected`, the picture is of the absolute error. `empty` allocates large arrays."""
     check_not_empty(part)
-    planes = _planes(part.reader, expected, how.rgb)
+    planes = _planes(part.reader, expected, how.rgb, None if how.by is None else part.axis(how.by))
     channels, height, width = planes.lengths
     columns, shrink = _arrangement(1 if how.rgb else channels, height, width, how)
     as_stored = how.rgb and part.reader.dtype == np.uint8 and expected is None
@@ -83,11 +84,11 @@ def draw(part: Part, expected: Reader | None, how: Drawing, empty: Allocator) ->
     return Picture(_sheet(ranks, columns), levels, low, high, shrink, columns)
 
 
-def _planes(reader: Reader, expected: Reader | None, rgb: bool) -> _Planes:
+def _planes(reader: Reader, expected: Reader | None, rgb: bool, by: int | None) -> _Planes:
     info, rank = reader.info, len(reader.shape)
     kept: list[int | None] = list(range(rank))
     for axis in range(rank):
-        if len(kept) > 3 and info.shape[axis] == 1:
+        if len(kept) > 3 and info.shape[axis] == 1 and axis != by:
             kept.remove(axis)
     if len(kept) > 3:
         first = f"{info.layout[0].lower()}=0" if info.layout else "index=0"
@@ -98,7 +99,8 @@ def _planes(reader: Reader, expected: Reader | None, rgb: bool) -> _Planes:
     letters = "".join(info.layout[axis] for axis in kept if info.layout and axis is not None)
     kept = [*[None] * (3 - len(kept)), *kept]
     actual = reader.over(info.with_axes(kept))
-    channel = _channel_axis(actual.shape, letters if len(letters) == 3 else "", rgb)
+    usual = _channel_axis(actual.shape, letters if len(letters) == 3 else "", rgb)
+    channel = usual if by is None else kept.index(by)
     row, column = (axis for axis in range(3) if axis != channel)
     if rgb and actual.shape[channel] != 3:
         raise InvalidRequest(

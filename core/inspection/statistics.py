@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from core.dtypes import Array
-from core.errors import InvalidRequest
 from core.inspection.part import BLOCK_ELEMENTS, Part, numbers, runs
 from core.inspection.tally import NON_FINITE, NOWHERE, Tally
 from core.limits import Limits, check_limit
 from core.reader import Reader
-from core.selection import axis_of
 from core.values import spelled
 
 _MOST_ROWS_AT_ONCE = 128
@@ -26,7 +24,7 @@ def summarize(
     by: str | None = None,
 ) -> dict[str, Any]:
     """`by` is an axis letter, or the number of an axis of the whole tensor."""
-    axis = None if by is None else _axis(part, by)
+    axis = None if by is None else part.axis(by)
     channels = 1 if axis is None else part.reader.shape[axis]
     check_limit(channels, limits.entries, "entries of by", "select fewer, or raise --max-entries")
     check_limit(bins or 0, limits.entries, "bins", "ask for fewer, or raise --max-entries")
@@ -64,15 +62,6 @@ def tally(reader: Reader, axis: int | None = None) -> Tally:
         for position, block in runs(tuple(rest), BLOCK_ELEMENTS // at_once):
             result.add(rows, position, numbers(reader, (rows, *block)).reshape(stop - start, -1))
     return result
-
-
-def _axis(part: Part, by: str) -> int:
-    if not (by.isascii() and by.isdigit()):
-        return axis_of(part.reader.info, by.lower())
-    remaining = [str(axis) for axis, pick in enumerate(part.picks) if isinstance(pick, range)]
-    if by not in remaining:
-        raise InvalidRequest(f"by={by} is none of the axes that remain: {', '.join(remaining)}")
-    return remaining.index(by)
 
 
 def _channel(part: Part, axis: int, row: int, with_reader: bool) -> Part:

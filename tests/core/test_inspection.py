@@ -203,6 +203,7 @@ def test_a_sheet_has_the_channels_from_left_to_right():
     sheet = levels(whole(hwc, "HWC"))
     assert sheet[::3, ::3].tolist() == [[0, 100], [251, GAP]]
     assert set(sheet[2]) == set(sheet[:, 2]) == {GAP}
+    assert np.array_equal(levels(whole(hwc[None]), by="3"), sheet)
 
 
 def test_bytes_are_drawn_as_the_colours_that_they_are():
