@@ -1,3 +1,25 @@
-"""The client for a tensorside service."""
+"""The client for a tensorside service.
+
+Importing this package does not import NumPy, which takes as long as moving 200 MB: `tensorctl`
+passes files through without it. The modules that need it (arrays, indexing, points, sharing) are
+imported where they are first used.
+"""
+
+from tensorside_client import errors
+from tensorside_client.answers import Comparison, Descriptor, Image, Statistics
+from tensorside_client.client import Client, Loaded
+from tensorside_client.errors import TensorsideError
+from tensorside_client.tensor import Tensor
 
 __version__ = "0.1.0"
+__all__ = [
+    "Client",
+    "Comparison",
+    "Descriptor",
+    "Image",
+    "Loaded",
+    "Statistics",
+    "Tensor",
+    "TensorsideError",
+    "errors",
+]

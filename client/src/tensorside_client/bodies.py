@@ -1,0 +1,59 @@
+"""What requests send: JSON, a file or an array."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+
+from tensorside_client.answers import spelled
+from tensorside_client.transport import Body, Upload
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+Path: TypeAlias = str | os.PathLike[str]
+Data: TypeAlias = "ArrayLike | Path | BinaryIO"
+
+COPY_BYTES = 1 << 20
+
+
+def json_body(content: object) -> Body:
+    return bytes_body(json.dumps(spelled(content)).encode())
+
+
+def bytes_body(data: bytes | memoryview) -> Body:
+    return Body(len(data), lambda upload: upload.write(data))
+
+
+@contextmanager
+def data_body(data: "Data | None", dtype: str | None) -> Iterator[tuple[Body | None, str | None]]:
+    """The body, and the `dtype=` to send with it. An array knows its own, unless it is void."""
+    if data is None:
+        yield None, dtype
+    elif isinstance(data, str | os.PathLike):
+        with open(data, "rb", buffering=0) as file:
+            yield _file_body(file), dtype
+    elif hasattr(data, "readinto"):
+        yield _stream_body(data), dtype  # type: ignore[arg-type]
+    else:
+        from tensorside_client.arrays import as_array, npy_body, stated_dtype
+
+        array = as_array(data)
+        yield npy_body(array), stated_dtype(array, dtype)
+
+
+def _file_body(file: BinaryIO) -> Body:
+    status = os.fstat(file.fileno())
+    if not stat.S_ISREG(status.st_mode):
+        return _stream_body(file)
+    return Body(status.st_size, lambda upload: upload.send_file(file, status.st_size))
+
+
+def _stream_body(file: BinaryIO) -> Body:
+    def write_to(upload: Upload) -> None:
+        while piece := file.read(COPY_BYTES):
+            upload.write(piece)
+
+    return Body(None, write_to)
