@@ -3,7 +3,7 @@
 import mmap
 import os
 import time
-from fcntl import LOCK_NB, LOCK_UN, flock
+from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 
 import numpy as np
 
@@ -52,6 +52,8 @@ class BufferFile:
             fd = _open(self._path)
         if os.lseek(fd, 0, os.SEEK_END) < self._length:  # touching the map would be SIGBUS
             raise Damaged("is too short")
+        if mode == LOCK_EX and not os.access(self._path, os.F_OK):  # the write would be lost
+            raise Damaged("is missing")
         try:
             if patience is None:
                 flock(fd, mode | LOCK_NB)

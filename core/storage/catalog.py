@@ -1,5 +1,6 @@
 """Which tensors exist: an SQLite database that all workers share."""
 
+import json
 import os
 import sqlite3
 import threading
@@ -84,10 +85,13 @@ class Catalog:
         return bool(self._look_up("SELECT 1 FROM tensors WHERE id = ?", (id,)))
 
     def with_ids(self, ids: Sequence[int]) -> list[Entry]:
-        return [Entry.from_row(*row) for row in self._look_up(f"{_ENTRIES} WHERE {_among(ids)}")]
+        query = f"{_ENTRIES} WHERE id IN (SELECT value FROM json_each(?))"
+        return [Entry.from_row(*row) for row in self._look_up(query, (json.dumps(ids),))]
 
-    def surviving(self, ids: Sequence[int]) -> set[int]:
-        return {id for (id,) in self._look_up(f"SELECT id FROM tensors WHERE {_among(ids)}")}
+    def deleted(self, ids: Sequence[int]) -> set[int]:
+        """Not the others: each row of an answer has to win the GIL back."""
+        query = "SELECT value FROM json_each(?) WHERE value NOT IN (SELECT id FROM tensors)"
+        return {id for (id,) in self._look_up(query, (json.dumps(ids),))}
 
     def page(self, prefix: str, after: str, limit: int) -> list[Entry]:
         query = f"""{_ENTRIES} WHERE name >= max(:prefix, :after) AND name != :after
@@ -139,7 +143,8 @@ class Catalog:
         return bool(self._look_up("SELECT 1 FROM commits WHERE write = ?", (write,)))
 
     def forget_commit(self, write: int) -> None:
-        with self._transaction() as db:
+        """A row that stays does no harm, so a full disk need not hold the write up."""
+        with suppress(sqlite3.Error), self._transaction() as db:
             db.execute("DELETE FROM commits WHERE write = ?", (write,))
 
     def fence(self) -> None:
@@ -193,10 +198,6 @@ def _insert(db: sqlite3.Connection, entry: Entry) -> int:
 
 def _own_bytes(entry: Entry) -> int:
     return 0 if entry.parent else entry.info.size_bytes
-
-
-def _among(ids: Sequence[int]) -> str:
-    return f"id IN ({','.join(f'{id:d}' for id in ids)})"
 
 
 def _in_use(parent: str, child: str) -> InUse:

@@ -88,4 +88,12 @@ def shortage(error: BaseException | None) -> TensorError | None:
     return None
 
 
+def raise_if_shortage(error: BaseException | None) -> None:
+    if found := shortage(error):
+        try:
+            raise found from error
+        finally:
+            del found  # or a cycle through the traceback keeps the request's files, and their space
+
+
 _SQLITE_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)

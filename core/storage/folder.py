@@ -65,8 +65,14 @@ class DataFolder:
         disk.remove(self.buffer_path(file))
 
     def shm_key(self, file: str) -> str | None:
+        """In a copy of a folder, the names are still those of the original's files."""
         key = _shm_key(file)
-        return key if self._has_shm_names and os.path.exists(SHARED_MEMORY + key) else None
+        with suppress(OSError):
+            if self._has_shm_names and os.path.samefile(
+                SHARED_MEMORY + key, self.buffer_path(file)
+            ):
+                return key
+        return None
 
     def _is_shared_as_asked(self, folder: str) -> bool:
         status = os.stat(folder)

@@ -5,7 +5,7 @@
     offset  type    field
     0       uint64  write           a random number for this use of the file; 0 while it is idle
     8       uint64  claim_bytes     the space that the write may take: staged, and new buffers
-    16      uint64  creates         1 if buffers named after `write` may exist
+    16      uint64  creates         1 if it adds tensors; their buffers are named after `write`
     24      uint64  intent_offset
     32      uint64  intent_bytes    0 if there is no intent yet
     40      uint64  intent_crc32
@@ -98,6 +98,13 @@ class Journal:
     def save_header(self) -> None:
         self.header.save(self.fd)
 
+    def announce_new_tensors(self) -> None:
+        """From now on, whoever takes over looks for files and rows that this write has made."""
+        if not self.header.creates:
+            self.header.creates = 1
+            self.save_header()
+            os.fdatasync(self.fd)
+
     def save_intent(self, intent: Intent) -> None:
         """Make the intent durable, with all that is staged."""
         data, header = intent.encode(), self.header
@@ -109,8 +116,11 @@ class Journal:
 
     def read_intent(self) -> Intent:
         """No buffer is marked until the intent is durable, so half of one counts as none."""
-        data = os.pread(self.fd, self.header.intent_bytes, self.header.intent_offset)
-        whole = data and zlib.crc32(data) == self.header.intent_crc32
+        header = self.header
+        if header.intent_offset + header.intent_bytes > self.size_bytes:
+            return NO_INTENT
+        data = os.pread(self.fd, header.intent_bytes, header.intent_offset)
+        whole = data and zlib.crc32(data) == header.intent_crc32
         return Intent.decode(data) if whole else NO_INTENT
 
     def trim(self) -> None:

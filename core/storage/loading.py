@@ -1,7 +1,7 @@
 """Turning files into a transaction: each loads into its tensor, registers it, or replaces it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from core.errors import BadFile, InvalidRequest, Misfit, NotFound
@@ -42,23 +42,20 @@ class Loading:
     ) -> None:
         self._catalog, self._limits, self._begin, self._many = catalog, limits, begin, many
 
-    def run(self, loads: Iterable[Load]) -> list[Versioned]:
+    def run(
+        self, loads: Iterable[Load], overtaken: Transaction | None = None, tries: int = 1
+    ) -> list[Versioned]:
         """Load all or none. If another request takes or frees a name first, start over."""
-        tries = 0
-        with ExitStack[None]() as earlier:
-            while True:
-                tries += 1
-                with ExitStack() as current:
-                    transaction = current.enter_context(self._begin())
-                    staged = self._stage_all(transaction, loads)
-                    earlier.close()
-                    try:
-                        return transaction.commit([item.entry for item in staged])
-                    except Overtaken:
-                        if tries == _MOST_TRIES or not all(item.unchanged for item in staged):
-                            raise
-                    loads = _again(transaction, staged)
-                    earlier.push(current.pop_all())
+        with self._begin() as transaction:
+            staged = self._stage_all(transaction, loads)
+            if overtaken is not None:
+                overtaken.close()
+            try:
+                return transaction.commit([item.entry for item in staged])
+            except Overtaken:
+                if tries == _MOST_TRIES or not all(item.unchanged for item in staged):
+                    raise
+            return self.run(_again(transaction, staged), transaction, tries + 1)
 
     def _stage_all(self, transaction: Transaction, loads: Iterable[Load]) -> list[_Staged]:
         staged: dict[str, _Staged] = {}
@@ -78,14 +75,16 @@ class Loading:
         payload = entry and _plan_overwrite(entry, load)
         if entry and payload:
             offset = transaction.overwrite(entry, payload, options.if_version)
+            fortran_order = file.fortran_order
         else:
             info = self._new_tensor(entry, load)
-            payload, offset = plan_load(file, info, options), 0
+            payload = plan_load(file, info, options)
+            offset, fortran_order = 0, False  # a new buffer is in C order, whatever the file's
             if entry:
                 transaction.drop(entry, options.if_version)
             entry = transaction.create(Entry(info), payload)
         unchanged = not payload.changes_values
-        return _Staged(entry, offset, file.shape, file.fortran_order, options, unchanged)
+        return _Staged(entry, offset, file.shape, fortran_order, options, unchanged)
 
     def _new_tensor(self, replaced: Entry | None, load: Load) -> TensorInfo:
         name, file, options = load

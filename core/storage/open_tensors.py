@@ -96,17 +96,17 @@ class OpenTensors:
             ):
                 return lock
             try:
+                if patience is None and status.state & (PENDING | DELETED):
+                    raise WouldWait  # letting go of a large deleted buffer takes a while too
                 if not status.state & PENDING:
                     self._check_exists(tensor, status)
                     return lock
-                if patience is None:
-                    raise WouldWait
                 self._tear_if_lost(lock)
             except BaseException:
                 lock.release()
                 raise
             lock.release()
-            if not self.settlement.recover(status.journal, self._patience):
+            if not self.settlement.recover(status.journal, self._patience) and patience:
                 patience.pause()
 
     def open(self, entry: Entry) -> OpenTensor:
@@ -145,8 +145,8 @@ class OpenTensors:
     def forget_deleted(self) -> None:
         with self._guard:
             entries = [tensor.entry for tensor in self._by_name.values()]
-        surviving = self._catalog.surviving([entry.id for entry in entries])
-        self.forget([entry for entry in entries if entry.id not in surviving])
+        deleted = self._catalog.deleted([entry.id for entry in entries])
+        self.forget([entry for entry in entries if entry.id in deleted])
 
     def close(self) -> None:
         with self._guard:

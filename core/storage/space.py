@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from core.errors import NoSpace
 from core.storage import disk
@@ -61,9 +61,24 @@ class Space:
     def restore_reserve(self) -> None:
         """Make as much of it as there is room for."""
         with suppress(OSError):
+            if os.path.getsize(self._folder.reserve) >= RESERVE_BYTES:
+                return
+        with suppress(OSError), disk.locked(self._folder.buffers):
             fd = disk.open_file(self._folder.reserve, os.O_RDWR | os.O_CREAT)
-            if (size := disk.file_size(fd)) < RESERVE_BYTES:
-                disk.write_at(fd, bytes(RESERVE_BYTES - size), size)
+            size = disk.file_size(fd)
+            disk.write_at(fd, bytes(max(RESERVE_BYTES - size, 0)), size)
+
+    @contextmanager
+    def reserve_given_up(self) -> Iterator[None]:
+        """Meanwhile every other claim waits, or it would take the room that this has made."""
+        try:
+            with disk.locked(self._folder.buffers):
+                disk.remove(self._folder.reserve)
+                self._reclaim()
+                yield
+                self._catalog.shrink_log()
+        finally:
+            self.restore_reserve()
 
     def _claim(self, journal: Journal, staged_end: int, new_bytes: int, more_new: int) -> None:
         self.restore_reserve()

@@ -39,8 +39,7 @@ class Staging:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self.close()
-        if shortage := disk.shortage(error):
-            raise shortage from error
+        disk.raise_if_shortage(error)
 
     def close(self, settled: bool = True) -> None:
         journal, self._journal = self._journal, None

@@ -120,7 +120,8 @@ class Store:
             entry = Entry(info, None, box, outer.read_only, outer.file)
             if existing := self._registered_already(entry):
                 return existing
-            return Versioned(replace(entry, id=self.catalog.change([entry])[0]), version, True)
+            with self._begin() as transaction:
+                return transaction.commit([transaction.create_sub_tensor(entry, version)])[0]
 
         return _until_first(attempt)
 
@@ -233,7 +234,7 @@ class Store:
                 locks = {
                     f: stack.enter_context(self.read(by_file[f].name)) for f in sorted(by_file)
                 }
-                if self.catalog.surviving([ours.id, theirs.id]) == {ours.id, theirs.id}:
+                if not self.catalog.deleted([ours.id, theirs.id]):
                     yield (
                         locks[ours.file],
                         Reader(theirs.info, locks[theirs.file].tensor.buffer.map),
@@ -281,16 +282,10 @@ class Store:
                 transaction.commit([])
             return len(entries)
 
-        try:
+        with suppress(NoSpace):
             return _until_first(attempt)
-        except NoSpace:
-            disk.remove(self.folder.reserve)
-            self.tidy(0)
+        with self.space.reserve_given_up():
             return _until_first(attempt)
-        finally:
-            if not os.path.exists(self.folder.reserve):
-                self.catalog.shrink_log()
-            self.space.restore_reserve()
 
     def _peek(self, entry: Entry) -> Status:
         try:

@@ -66,34 +66,41 @@ class Transaction:
         self._touched: dict[str, _Touched] = {}
         self._files: list[str] = []  # made, and not in the catalog
         self._added: list[Entry] = []
-        self._versions: dict[str, int] = {}
+        self._versions: dict[str, int | None] = {}
         self._settled = True
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self.close()
+        disk.raise_if_shortage(error)
+
+    def close(self) -> None:
+        files, self._files = self._files, []
         try:
             if self._settled:
-                self._tensors.settlement.remove_buffers(self._files)
+                self._tensors.settlement.remove_buffers(files)
         except OSError:
             self._settled = False
         self._staging.close(self._settled)
-        if shortage := disk.shortage(error):
-            raise shortage from error
 
     def create(self, entry: Entry, contents: Payload | Array | None) -> Entry:
         """Make the buffer of a new tensor."""
         self._staging.claim_buffer(entry.info.size_bytes)
         journal = self._staging.journal()
-        if not journal.header.creates:
-            journal.header.creates = 1
-            journal.save_header()
-            os.fdatasync(journal.fd)
+        journal.announce_new_tensors()
         self._files.append(file := f"{journal.buffer_prefix}{len(self._files)}")
         fd = self._folder.create_buffer(file)
         self._versions[file] = write_new_buffer(fd, entry.info.size_bytes, contents)
         self._added.append(entry := replace(entry, file=file))
+        return entry
+
+    def create_sub_tensor(self, entry: Entry, version: int | None) -> Entry:
+        """Give a name to a box in a buffer that exists, and is at this version."""
+        self._staging.journal().announce_new_tensors()
+        self._versions[entry.file] = version
+        self._added.append(entry)
         return entry
 
     def overwrite(self, entry: Entry, payload: Payload, if_version: int | None) -> int:
@@ -182,7 +189,12 @@ class Transaction:
         try:
             return self._catalog.change(self._added, dropped, commit)
         except sqlite3.Error as error:
-            raise disk.shortage(error) or Unfinished(error) from error
+            if not isinstance(disk.shortage(error), Busy):  # then it may have reached the log
+                try:
+                    self._catalog.fence()
+                except sqlite3.Error:
+                    raise Unfinished(error) from error
+            raise
 
     def _settle(self, intent: Intent) -> None:
         journal = self._staging.journal()

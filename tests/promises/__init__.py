@@ -1,0 +1,1 @@
+"""The six promises of docs/promises.md, each tried under faults."""

@@ -1,0 +1,199 @@
+"""One kind of write, cut at its first step, then at its second, and so on to its end."""
+
+import errno
+import gc
+import itertools
+import logging
+import os
+import shutil
+import sqlite3
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest import mock
+
+from core.errors import NoSpace
+from core.storage import Store, disk
+from core.storage.settlement import Settlement
+from core.storage.transaction import Unfinished
+from tests.promises.io_hook import HALF_COPIED, Child, before_each_step, dying_at
+from tests.promises.power_cut import Disk, restore
+from tests.promises.writes import (
+    WRITES,
+    assert_nothing_leaked,
+    held_files,
+    outcome,
+    populate,
+)
+
+
+def prepare_process():
+    gc.disable()  # a file that only the collector would close has leaked
+    logging.getLogger("tensorside").setLevel(logging.ERROR)
+
+
+def kill_each_step(root, kind, survivor):
+    """With `survivor` another worker, which has the tensors mapped, goes on without a restart."""
+    outcomes, template = [], _template(root)
+    for step in itertools.count():
+        with _copy_of(template, f"killed at step {step}") as path, ExitStack() as stack:
+            child = Child(_writer(path, kind, step))
+            if survivor:
+                assert outcome(store := stack.enter_context(Store(path)), kind) == "old"
+            killed = child.is_killed()
+            if not survivor:
+                store = stack.enter_context(Store(path))
+            outcomes.append(_settled_outcome(store, kind))
+            if survivor:  # nothing that the dead worker left in SQLite's log comes to life later
+                with _copy_of(path, "after a second crash") as later, Store(later) as restarted:
+                    assert outcome(restarted, kind) == outcomes[-1]
+        if not killed:
+            return outcomes
+
+
+def kill_each_step_of_recovery(root, kind, every):
+    """Gives the number of recoveries that were killed."""
+    kills, template = 0, _template(root)
+    for step in itertools.count(0, every):
+        with _copy_of(template, f"killed at step {step}") as crashed:
+            if not Child(_writer(crashed, kind, step)).is_killed():
+                return kills
+            outcomes = set()
+            for again in itertools.count():
+                with _copy_of(crashed, f"its recovery killed at step {again}") as path:
+                    killed = Child(_recoverer(path, again)).is_killed()
+                    with Store(path) as store:
+                        outcomes.add(_settled_outcome(store, kind))
+                if not killed:
+                    break
+                kills += 1
+            assert len(outcomes) == 1, "recovery changed its mind"
+
+
+def fail_each_step(root, kind, error_number, lasting):
+    """With `lasting`, every later call fails too, until the request has been answered."""
+    outcomes, template = [], _template(root)
+    for step in itertools.count():
+        with _copy_of(template, f"step {step} failed") as path, Store(path) as store:
+            calls = []
+
+            def hook(call, fd, step=step, calls=calls):
+                if call != HALF_COPIED:
+                    calls.append(call)
+                    return error_number * (len(calls) > step if lasting else len(calls) == step + 1)
+
+            with before_each_step(hook):
+                allowed = _allowed_outcomes(store, kind, error_number)
+            outcomes.append(_settled_outcome(store, kind))
+            assert outcomes[-1] in allowed, f"{calls[step]} failed, and it is {outcomes[-1]}"
+            with _copy_of(path, "after a crash") as later, Store(later) as restarted:
+                assert outcome(restarted, kind) in allowed, "a refused write came to life"
+            if outcomes[-1] == "old":
+                WRITES[kind].run(store)
+                assert _settled_outcome(store, kind) == "new"
+        if len(calls) <= step:
+            return outcomes
+
+
+def cut_power_at_each_step(root, kind):
+    """Gives the outcomes of the cuts before the answer, and of those after it."""
+    path, images, answered = root / "live", {}, None
+    model = Disk(path)
+
+    def hook(call, fd):
+        if answered is not None and call in ("fsync", "fdatasync", HALF_COPIED):
+            images.update(dict.fromkeys(model.images(), answered))
+        if call.endswith("sync"):
+            model.sync(fd)
+
+    with before_each_step(hook), Store(path) as store:
+        populate(store)  # so the journal is a used one, whose earlier writes may come back
+        answered = False
+        WRITES[kind].run(store)
+        answered = True
+        hook(HALF_COPIED, -1)
+        store.tidy(0)
+        hook(HALF_COPIED, -1)
+        answered = None
+    outcomes = set(), set()
+    for number, (image, was_answered) in enumerate(images.items()):
+        with _removed_after(root / f"image-{number}", f"image {number}") as restored:
+            restore(image, restored)
+            with Store(restored) as store:
+                outcomes[was_answered].add(_settled_outcome(store, kind))
+    return outcomes
+
+
+def _writer(path, kind, step):
+    def work():
+        store = Store(path)
+        with dying_at(step):
+            WRITES[kind].run(store)
+        _kept_open.append(store)
+
+    return work
+
+
+def _recoverer(path, step):
+    recover = Settlement.recover
+
+    def dying_recover(*arguments):
+        with dying_at(step):
+            return recover(*arguments)
+
+    def work():
+        with mock.patch.object(Settlement, "recover", dying_recover):
+            _kept_open.append(Store(path))
+
+    return work
+
+
+_kept_open = []  # a child must end as a killed process does, with SQLite's log not folded in
+
+
+def _allowed_outcomes(store, kind, error_number):
+    """Runs the write. An answer means new, a refusal old; only `Unfinished` leaves it open."""
+    try:
+        WRITES[kind].run(store)
+    except Unfinished:
+        return {"old", "new"}
+    except (NoSpace, OSError, sqlite3.Error) as error:
+        if error_number == errno.ENOSPC and isinstance(error, OSError):
+            assert disk.shortage(error), f"{error!r} is not reported as no_space"
+        return {"old"}
+    return {"new"}
+
+
+def _settled_outcome(store, kind):
+    files = os.listdir(store.folder.buffers)
+    found = outcome(store, kind)
+    assert_nothing_leaked(store)
+    assert outcome(store, kind) == found, "the chores changed what had been read"
+    for file in set(files) - set(os.listdir(store.folder.buffers)):
+        assert not os.path.exists(f"/dev/shm/tensorside-{file}"), "a shared-memory name is left"
+    return found
+
+
+def _template(root):
+    with Store(root / "template") as store:
+        populate(store)
+    return root / "template"
+
+
+@contextmanager
+def _copy_of(original, label):
+    with _removed_after(Path(f"{original}-copy"), label) as path:
+        shutil.copytree(original, path, ignore=shutil.ignore_patterns("*-shm"))
+        yield path
+
+
+@contextmanager
+def _removed_after(path, label):
+    try:
+        yield path
+        assert held_files("self", path) == [], "a closed store holds files"
+    except BaseException as error:
+        error.add_note(label)
+        raise
+    for buffer in path.glob("buffers/*"):
+        Path(f"/dev/shm/tensorside-{buffer.name}").unlink(missing_ok=True)
+    shutil.rmtree(path)

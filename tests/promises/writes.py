@@ -1,0 +1,148 @@
+"""Every kind of write, the folder that each starts from, and what NumPy says it must give."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from core import Selection, define
+from core.archives import archive_members, load_members
+from core.errors import NotLoaded
+from core.formats.npy import open_npy
+from core.formats.stream import Stream
+from core.loader import LoadOptions
+from tests.support.api import npy, npz
+
+SHAPE = (1, 20, 20, 4)  # more than a page, so that a buffer's start and its trailer can part
+OLD = np.arange(1600, dtype="f4").reshape(SHAPE)
+NEW = -1 - OLD
+BOX = np.s_[:, 2:18, 3:9, :]
+ROWS = np.s_[:, 5:15]
+PADDING = ((0, 0), (1, 1), (1, 1), (0, 0))
+
+
+def put(store, name, array, stream=None, **options):
+    file = open_npy(stream or Stream.of(npy(array)), store.limits)
+    return store.load(name, file, LoadOptions(**options))
+
+
+def put_archive(store, archive, **options):
+    members = archive_members(store, Stream.of(archive))
+    return load_members(store, members, "", LoadOptions(**options))
+
+
+def populate(store):
+    store.register("padded", define("f4", SHAPE, padding=PADDING))
+    store.register_sub_tensor("padded/box", "padded", (0, 2, 3, 0), OLD[BOX].shape)
+    for name in ("padded", "other", "dense"):
+        put(store, name, OLD, layout="NHWC")
+
+
+def _patched(where, values):
+    array = OLD.copy()
+    array[where] = values
+    return array
+
+
+def _padded(version, array):
+    return {"padded": (version, array), "padded/box": (version, array[BOX])}
+
+
+class Write(NamedTuple):
+    run: Callable
+    changes: dict  # by name: (version, values), or None for a tensor that goes
+
+
+BEFORE = {"dense": (1, OLD), "other": (1, OLD), **_padded(1, OLD)}
+WRITES = {
+    "register": Write(lambda s: s.register("new", define("f4", SHAPE)), {"new": (0, None)}),
+    "register with fill": Write(
+        lambda s: s.register("new", define("f4", SHAPE), fill=np.array(7, "f4")),
+        {"new": (1, np.full(SHAPE, 7, "f4"))},
+    ),
+    "register a sub-tensor": Write(
+        lambda s: s.register_sub_tensor("new", "dense", (0, 5, 0, 0), OLD[ROWS].shape),
+        {"new": (1, OLD[ROWS])},
+    ),
+    "first load": Write(lambda s: put(s, "new", np.asfortranarray(NEW)), {"new": (1, NEW)}),
+    "reload": Write(lambda s: put(s, "dense", NEW), {"dense": (2, NEW)}),
+    "converting reload": Write(
+        lambda s: put(
+            s, "padded", NEW.transpose(0, 3, 1, 2).astype("f8"), layout="NCHW", cast=True
+        ),
+        _padded(2, NEW),
+    ),
+    "replace": Write(lambda s: put(s, "dense", NEW[ROWS], replace=True), {"dense": (1, NEW[ROWS])}),
+    "part": Write(
+        lambda s: put(s, "dense", NEW[ROWS], selection=Selection(index=ROWS)),
+        {"dense": (2, _patched(ROWS, NEW[ROWS]))},
+    ),
+    "sub-tensor": Write(
+        lambda s: put(s, "padded/box", NEW[BOX]), _padded(2, _patched(BOX, NEW[BOX]))
+    ),
+    "element": Write(
+        lambda s: s.write_element("dense", Selection(index=(0, 1, 2, 3)), 0.5),
+        {"dense": (2, _patched((0, 1, 2, 3), 0.5))},
+    ),
+    "raw buffer": Write(
+        lambda s: s.write_buffer("padded", Stream.of(np.pad(NEW, PADDING).tobytes())),
+        _padded(2, NEW),
+    ),
+    "archive": Write(
+        lambda s: put_archive(
+            s, npz(dense=NEW, new=NEW, other=NEW[ROWS], padded=NEW), replace=True
+        ),
+        {"dense": (2, NEW), "new": (1, NEW), "other": (1, NEW[ROWS]), **_padded(2, NEW)},
+    ),
+    "delete": Write(lambda s: s.delete("dense"), {"dense": None}),
+    "delete a sub-tensor": Write(lambda s: s.delete("padded/box"), {"padded/box": None}),
+    "delete a prefix": Write(
+        lambda s: s.delete_prefix("padded"), {"padded": None, "padded/box": None}
+    ),
+}
+
+
+def outcome(store, kind):
+    """Whether the folder is wholly "old" or wholly "new". Anything else fails."""
+    found = {}
+    for name in (*BEFORE, "new"):
+        if store.catalog.find(name):
+            found[name] = (0, None)
+            with suppress(NotLoaded), store.read(name) as lock:
+                found[name] = lock.status.version, lock.tensor.reader.array().copy()
+    for label, wanted in (("old", BEFORE), ("new", BEFORE | WRITES[kind].changes)):
+        if _comparable(found) == _comparable(wanted):
+            return label
+    raise AssertionError(f"neither old nor new: {found}")
+
+
+def _comparable(tensors):
+    return {
+        name: (state[0], state[1] is not None and npy(np.ascontiguousarray(state[1])))
+        for name, state in tensors.items()
+        if state
+    }
+
+
+def assert_nothing_leaked(store):
+    """After the chores, only the registered tensors have files, mappings and descriptors."""
+    store.tidy(0)
+    folder, entries = store.folder, store.catalog.page("", "", 1000)
+    assert os.listdir(folder.staging) == [], "a journal is left"
+    assert set(os.listdir(folder.buffers)) == {entry.file for entry in entries}, "a buffer is left"
+    own_bytes = sum(entry.info.size_bytes for entry in entries if entry.parent is None)
+    assert store.catalog.totals()[:2] == (len(entries), own_bytes), "the totals are wrong"
+    held = [path for path in held_files("self", folder.path) if path.endswith("(deleted)")]
+    assert not held, f"still held: {held}"
+
+
+def held_files(pid, folder):
+    """What a process has open or mapped in a folder."""
+    paths = [line.split(None, 5)[-1] for line in Path(f"/proc/{pid}/maps").read_text().splitlines()]
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            paths.append(os.readlink(link))
+    return [path for path in paths if path.startswith(f"{folder}/")]
