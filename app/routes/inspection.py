@@ -77,6 +77,8 @@ async def compare(call: Call, name: Name, query: Annotated[CompareQuery, Query()
         return json_answer({**found, "version": version})
 
     def with_file(stream: Stream, _wait: bool) -> Answer:
+        if not stream.peek(1):
+            raise InvalidRequest("the body is empty; send the expected .npy, or give with=NAME")
         file = open_npy(stream, store.limits)
         store.limits.check_tensor(file.shape, file.dtype.itemsize)
 
@@ -113,7 +115,7 @@ async def image(call: Call, name: Name, query: Annotated[ImageQuery, Query()]) -
     """Two axes give a heat map, one pixel an element; three give a sheet of channels, or colour.
     NaN is magenta, +∞ red and −∞ cyan. Shrinking keeps them, and spikes, visible."""
     store = call.service.store
-    how = Drawing(store.limits.pixels, query.rgb, query.vmin, query.vmax, query.size)
+    how = Drawing(store.limits.pixels, query.rgb, query.vmin, query.vmax, query.size, query.by)
 
     @contextmanager
     def single() -> Iterator[tuple[Part, None, int]]:

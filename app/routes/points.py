@@ -1,6 +1,7 @@
 """at(n,h,w,c): reading one element, reading many, writing one."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -22,8 +23,9 @@ from core.formats.npy import MAGIC, open_npy
 from core.formats.stream import Stream
 from core.points import columns_by_name, gather_rows, read_points
 from core.reader import Reader
+from core.selection import Selection
+from core.storage import Store
 from core.storage.open_tensors import Lock
-from core.storage.waiting import WouldWait
 from core.values import Number, spelled
 
 router = APIRouter(prefix="/v1/tensors/{name}/at", tags=["Elements"])
@@ -42,13 +44,17 @@ _POINTS = json_of(
 async def at(call: Call, name: Name, query: Annotated[PointQuery, Query()]) -> Answer:
     """Non-finite floats are `"NaN"`, `"Infinity"` and `"-Infinity"`; a complex number is
     `[real, imaginary]`."""
-    try:
-        lock = call.service.store.read(name, wait=False)
-    except WouldWait:
-        lock = await call.service.read(name)
+    store = call.service.store
+    return await call.service.soon(partial(read_element, store, name, call.selection, query))
+
+
+def read_element(
+    store: Store, name: str, selection: Selection, query: PointQuery, wait: bool
+) -> Answer:
+    lock = store.read(name, wait)
     try:
         reader = _reader(lock, query)
-        value = reader.item(call.selection.point(reader.info))
+        value = reader.item(selection.point(reader.info))
     finally:
         lock.release()
     return _element(value, lock.status.version)

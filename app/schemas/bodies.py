@@ -1,8 +1,10 @@
 """JSON bodies."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema, WrapValidator
+from pydantic_core import PydanticCustomError
 
 from core.limits import MAX_RANK
 
@@ -14,6 +16,22 @@ Value = Annotated[Any, WithJsonSchema({"anyOf": [_REAL, {"type": "boolean"}, _CO
 Natural = Annotated[int, Field(ge=0, lt=2**128)]
 PerAxis = Annotated[list[Natural], Field(max_length=MAX_RANK, fail_fast=True)]
 Pairs = Annotated[list[PerAxis], Field(max_length=MAX_RANK, fail_fast=True)]
+
+
+def _expecting(forms: str) -> WrapValidator:
+    """Of a field with several forms, pydantic would name only the first."""
+
+    def validate(value: object, check: Callable[[object], object]) -> object:
+        try:
+            return check(value)
+        except ValidationError:
+            raise PydanticCustomError("form", "Expected {forms}", {"forms": forms}) from None
+
+    return WrapValidator(validate)
+
+
+_PADDING = _expecting('[before, after] for each axis, neither one negative, or "auto"')
+_QUANTIZATION = _expecting("a scale and an integer zero_point, or lists of both with an axis")
 
 
 class Strict(BaseModel):
@@ -42,7 +60,7 @@ class Registration(Strict):
         description="A letter for each axis. Left out: `NHWC` at rank 4, `HWC` at rank 3. "
         "Null: none.",
     )
-    padding: Pairs | Literal["auto"] | None = Field(
+    padding: Annotated[Pairs | Literal["auto"] | None, _PADDING] = Field(
         None, description="`[before, after]` elements for each axis, or Compute Library's `auto`."
     )
     strides: PerAxis | None = Field(None, description="In bytes, instead of padding; 0 broadcasts.")
@@ -50,7 +68,7 @@ class Registration(Strict):
     size: Natural | None = Field(None, description="Of the buffer, in bytes.")
     parent: str | None = Field(None, description="Makes a sub-tensor: a box in this tensor.")
     origin: PerAxis | None = Field(None, description="The box's first element in the parent.")
-    quantization: QuantizationBody | None = None
+    quantization: Annotated[QuantizationBody | None, _QUANTIZATION] = None
     fill: Value = Field(None, description="A first write of the whole buffer, padding included.")
 
 

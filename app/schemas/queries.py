@@ -170,6 +170,9 @@ class ImageQuery(Selecting):
     layout: AxisNames = None
     dequantize: Dequantize = False
     other: Other = Field(None, description="Draw the absolute error against this tensor.")
+    by: str | None = Field(
+        None, description="The axis of the channels: a letter, or its number. By default, C."
+    )
     rgb: bool = Field(False, description="Draw three channels as colour.")
     colormap: Colormap = Field("viridis", description="For finite values.")
     vmin: Finite | None = Field(None, description="The scale's low end; by default the minimum.")
