@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI
@@ -12,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from app import VERSION, openapi
 from app.http.answers import Answer
+from app.http.connection import POINT_NOW
 from app.http.gateway import GUARDED, PATHS, Gateway
 from app.http.problems import MethodNotAllowed, problem
 from app.pages import add_pages
@@ -57,10 +59,10 @@ class Tensorside(FastAPI):
         return self.openapi_schema or openapi.finish(super().openapi(), GUARDED)
 
     @asynccontextmanager
-    async def _running(self) -> AsyncIterator[None]:
+    async def _running(self) -> AsyncIterator[dict[str, Any]]:
         self.service = Service(self._settings or Settings(), self._gateway.operations)
         try:
-            yield
+            yield {POINT_NOW: partial(self._gateway.point_now, self.service)}
         finally:
             self.service.close()
 

@@ -1,22 +1,26 @@
-"""uvicorn's HTTP connection, with a way round its buffers for large bodies.
+"""uvicorn's HTTP connection, with ways round ASGI for large bodies and point reads.
 
-Through ASGI each uploaded byte is copied five times, on the event loop. `tensorside serve` uses
-this class so that a thread can read the socket itself; under any other server the routes still
-work, through ASGI alone.
+Through ASGI each uploaded byte is copied five times, on the event loop, and a request's task
+costs more than a point read. `tensorside serve` uses this class; under any other server the routes
+still work, through ASGI alone.
 """
 
 import asyncio
 import os
 import socket
+from collections.abc import Iterable
 from typing import Any
 
 import httptools
 from starlette.types import Scope
 from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from app.http.answers import Answer
 from app.http.problems import problem
 from core.errors import InvalidRequest
+
+POINT_NOW = "tensorside.point_now"  # in the app's state: `Gateway.point_now`
 
 _KEY = "tensorside.connection"
 
@@ -31,6 +35,23 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
         self.app_state = {}
 
+    def on_headers_complete(self) -> None:
+        parser = self.parser
+        if (
+            parser.get_method() == b"GET"
+            and self.cycle is not None
+            and self.cycle.response_complete  # so uvicorn passes over the rest of this request
+            and parser.should_keep_alive()
+            and parser.get_http_version() == "1.1"
+            and not (self.flow.write_paused or self.access_log or self.transport.is_closing())
+            and (answer := self.app_state[POINT_NOW](self.scope, self.url))
+        ):
+            self._write(answer, self.server_state.default_headers)
+            self.on_response_complete()
+        else:
+            self._unset_keepalive_if_required()  # a point read in the same packet has set it
+            super().on_headers_complete()
+
     def on_body(self, body: bytes) -> None:
         cycle = self.cycle
         if cycle.body or cycle.response_complete:
@@ -43,9 +64,7 @@ class Connection(HttpToolsProtocol):
 
     def send_400_response(self, msg: str) -> None:
         answer = problem(InvalidRequest("this is not valid HTTP/1.1; percent-encode the URL"), 400)
-        head = b"".join(b"%s: %s\r\n" % header for header in answer.raw_headers)
-        self.transport.write(b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\n" + head + b"\r\n")
-        self.transport.write(answer.body)
+        self._write(answer, [(b"connection", b"close")])
         self.transport.close()
 
     def lend_socket(self) -> socket.socket | None:
@@ -75,6 +94,12 @@ class Connection(HttpToolsProtocol):
         """End an answer short of its length, dropping whatever the client has not taken."""
         self.cycle.disconnected = True
         self.transport.abort()
+
+    def _write(self, answer: Answer, more_headers: Iterable[tuple[bytes, bytes]]) -> None:
+        lines = b"\r\n".join(map(b": ".join, [*more_headers, *answer.raw_headers]))
+        self.transport.writelines(
+            [STATUS_LINE[answer.status_code], lines, b"\r\n\r\n", answer.body]
+        )
 
 
 def connection_of(scope: Scope) -> Connection | None:

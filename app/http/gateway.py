@@ -18,7 +18,8 @@ from app.http.answers import Answer
 from app.http.call import Call
 from app.http.problems import MethodNotAllowed, problem
 from app.http.query import decoded, parse_query
-from app.schemas.queries import Options
+from app.routes import points
+from app.schemas.queries import Options, PointQuery
 from app.service import Service
 from core.errors import NotFound, quoted
 from core.storage.entry import check_name
@@ -76,6 +77,23 @@ class Gateway:
         received = call.opened_body.received if call.opened_body else 0
         seconds = perf_counter() - started
         service.metrics.record(operation_id, answer.status_code, seconds, received, answer.length)
+
+    def point_now(self, service: Service, scope: Scope, url: bytes) -> Answer | None:
+        """A GET …/at that succeeds without waiting needs no task. For others, call `serve`."""
+        started, (raw_path, _, query) = perf_counter(), url.partition(b"?")
+        if not raw_path.endswith(b"/at"):
+            return None
+        try:
+            check_access(scope, service.token)
+            operation, names = self._find("GET", raw_path)
+            if operation.endpoint is not points.at:
+                return None
+            selection, options = parse_query(query, PointQuery)
+            answer = points.read_element(service.store, names[0], selection, options, False)
+        except Exception:  # `serve` meets it again, and knows what to do
+            return None
+        service.metrics.record(operation.id, 200, perf_counter() - started, 0, answer.length)
+        return answer
 
     def _match(self, method: str, raw_path: bytes) -> tuple[_Operation, tuple[str, ...]]:
         template = raw_path

@@ -13,9 +13,10 @@ from core.selection import Item, Selection, parse_index, parse_item
 _LONGEST_CACHED = 256
 
 Model = TypeVar("Model", bound=BaseModel)
+Query = TypeVar("Query", bound=Options)
 
 
-def parse_query(query: bytes, model: type[Options]) -> tuple[Selection, Options]:
+def parse_query(query: bytes, model: type[Query]) -> tuple[Selection, Query]:
     """Point reads repeat the same few pairs and options, so both are remembered."""
     cached = len(query) <= _LONGEST_CACHED
     parse_pair = _pair if cached else _pair.__wrapped__
@@ -74,7 +75,7 @@ def _pair(text: bytes, selects: bool) -> tuple[str, str, Any]:
 
 
 @lru_cache(maxsize=256)
-def _options(model: type[Options], pairs: tuple[tuple[str, str], ...]) -> Options:
+def _options(model: type[Options], pairs: tuple[tuple[str, str], ...]) -> Any:
     fields: dict[str, str] = {}
     for key, value in pairs:
         if key in fields:
