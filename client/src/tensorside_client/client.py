@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, Self
 
 from tensorside_client.answers import Number, Quantization
 from tensorside_client.bodies import Data, Path, data_body, json_body
-from tensorside_client.errors import NotFound
+from tensorside_client.errors import Damaged, NotFound
 from tensorside_client.targets import Index, Item, query, selection, tensor_path
 from tensorside_client.tensor import Tensor
 from tensorside_client.transport import Body, Progress, Transport
@@ -56,6 +56,8 @@ class Client:
             self[name]
         except NotFound:
             return False
+        except Damaged:
+            pass
         return True
 
     __iter__ = None  # Python would otherwise ask for client[0]
