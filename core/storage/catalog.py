@@ -78,8 +78,8 @@ class Catalog:
             self._writer.close()
 
     def find(self, name: str) -> Entry | None:
-        rows = self._look_up(f"{_ENTRIES} WHERE name = ?", (name,))
-        return Entry.from_row(*rows[0]) if rows else None
+        rows = self._look_up("SELECT id, file, definition FROM tensors WHERE name = ?", (name,))
+        return Entry.from_row(rows[0][0], name, *rows[0][1:]) if rows else None
 
     def has(self, id: int) -> bool:
         return bool(self._look_up("SELECT 1 FROM tensors WHERE id = ?", (id,)))

@@ -33,7 +33,7 @@ def file_size(fd: int) -> int:
     return os.lseek(fd, 0, os.SEEK_END)
 
 
-def write_at(fd: int, data: bytes | memoryview, offset: int) -> None:
+def write_at(fd: int, data: bytes | bytearray | memoryview, offset: int) -> None:
     while (written := os.pwrite(fd, data, offset)) < len(data):
         data, offset = memoryview(data)[written:], offset + written
 

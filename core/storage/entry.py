@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from core.definition import Padding
@@ -45,7 +46,7 @@ class Entry:
             text
         )
         quantization = q and Quantization(tuple(q[0]), tuple(q[1]), q[2])
-        geometry = tuple(shape), tuple(strides), offset, size
+        geometry = _shared(*shape), _shared(*strides), offset, size
         info = TensorInfo(DTYPES[dtype], *geometry, layout, quantization, name)
         padding = None if padding is None else tuple(map(tuple, padding))
         parent = parent and Parent(parent[0], parent[1], tuple(parent[2]))
@@ -58,6 +59,12 @@ class Versioned(NamedTuple):
     entry: Entry
     version: int | None
     created: bool = False
+
+
+@lru_cache(maxsize=1024)
+def _shared(*numbers: int) -> Shape:
+    """An archive's 100,000 tensors have few shapes between them."""
+    return numbers
 
 
 def check_name(name: str) -> str:

@@ -1,5 +1,6 @@
 """What a write will do to buffers that exist: enough for anyone to finish it."""
 
+import io
 import json
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ class Step(NamedTuple):
 
     file: str
     size_bytes: int
-    copies: list[Copy]
+    copies: tuple[Copy, ...]
     whole: bool  # the copies leave nothing of a torn write
     removes_sub_tensor: bool
     dropped_id: int | None  # the buffer goes when the catalog no longer has this tensor
@@ -40,14 +41,19 @@ class Intent(NamedTuple):
     steps: list[Step]
     needs_commit: bool  # the copies count only if the catalog says so; else the mark commits them
 
-    def encode(self) -> bytes:
-        return json.dumps(self).encode()
+    def encode(self) -> bytearray:
+        """Lines of JSON: `needs_commit`, then each step. In one piece it takes thrice the heap."""
+        data = bytearray(b"true" if self.needs_commit else b"false")
+        for step in self.steps:
+            data += b"\n" + json.dumps(step).encode()
+        return data
 
     @classmethod
     def decode(cls, data: bytes) -> "Intent":
-        rows, needs_commit = json.loads(data)
-        steps = [Step(*row) for row in rows]
-        return cls([s._replace(copies=[Copy(*c) for c in s.copies]) for s in steps], needs_commit)
+        lines = map(json.loads, io.BytesIO(data))
+        needs_commit, steps = next(lines), (Step(*line) for line in lines)
+        typed = [step._replace(copies=tuple(Copy(*c) for c in step.copies)) for step in steps]
+        return cls(typed, needs_commit)
 
 
 NO_INTENT = Intent([], False)

@@ -1,6 +1,6 @@
 """A staging file: one request's bytes on their way in, and the intent that places them.
 
-    header | staged elements … | intent (JSON)
+    header | staged elements … | intent (see intent.py)
 
     offset  type    field
     0       uint64  write           a random number for this use of the file; 0 while it is idle

@@ -2,11 +2,12 @@
 
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from fcntl import LOCK_EX
-from typing import Self
+from itertools import groupby
+from typing import NamedTuple, Self
 
 from core.dtypes import Array
 from core.errors import Busy, Conflict, Damaged, TensorError, Torn
@@ -33,21 +34,13 @@ class Unfinished(TensorError):
         )
 
 
-@dataclass(slots=True)
-class _Touched:
-    """What the transaction does to one buffer that exists."""
+class _Change(NamedTuple):
+    """What happens to one tensor that exists: a copy into it, or else it is dropped."""
 
-    entries: list[Entry] = field(default_factory=list)
-    copies: list[Copy] = field(default_factory=list)
-    dropped: list[Entry] = field(default_factory=list)
+    entry: Entry
+    if_version: int | None
+    copy: Copy | None = None
     whole: bool = False
-    if_version: int | None = None
-
-    def step(self) -> Step:
-        first = self.entries[0]
-        root = next((entry.id for entry in self.dropped if entry.parent is None), None)
-        removes = any(entry.parent for entry in self.dropped)
-        return Step(first.file, first.info.size_bytes, self.copies, self.whole, removes, root)
 
 
 class Transaction:
@@ -63,7 +56,7 @@ class Transaction:
     ) -> None:
         self._folder, self._catalog, self._tensors = folder, catalog, tensors
         self._staging, self._patience = staging, patience
-        self._touched: dict[str, _Touched] = {}
+        self._changes: list[_Change] = []
         self._files: list[str] = []  # made, and not in the catalog
         self._added: list[Entry] = []
         self._versions: dict[str, int | None] = {}
@@ -109,15 +102,14 @@ class Transaction:
         if not self._staging.wait and not is_quick(target):
             raise WouldWait
         staged_at = self._staging.stage(payload)
-        touched = self._touch(entry, if_version)
-        touched.copies.append(Copy.of(staged_at, target))
-        touched.whole |= target.nbytes == target.size_bytes or (
+        whole = target.nbytes == target.size_bytes or (
             entry.parent is None and target.nbytes == entry.info.nbytes
         )
+        self._changes.append(_Change(entry, if_version, Copy.of(staged_at, target), whole))
         return staged_at
 
     def drop(self, entry: Entry, if_version: int | None = None) -> None:
-        self._touch(entry, if_version).dropped.append(entry)
+        self._changes.append(_Change(entry, if_version))
 
     def staged_file(self, entry: Entry) -> str:
         """The path where the contents given for `entry` lie."""
@@ -127,14 +119,13 @@ class Transaction:
         """Make it all happen, and say what became of these entries."""
         if self._files:
             disk.sync_folder(self._folder.buffers)
-        # Every transaction marks in one order, so that no two wait for each other.
-        touched = [self._touched[file] for file in sorted(self._touched)]
-        dropped = [entry for buffer in touched for entry in buffer.dropped]
-        steps = [buffer.step() for buffer in touched]
+        self._changes.sort(key=_file)  # all mark in one order, so that no two wait for each other
+        dropped = [change.entry for change in self._changes if change.copy is None]
+        steps = [_step(changes) for changes in self._by_buffer()]
         if len(steps) == 1 and not dropped and not self._added:
-            self._commit_by_mark(touched[0], steps[0])
+            self._commit_by_mark(steps[0])
             return [Versioned(entry, self._versions[entry.file]) for entry in entries]
-        ids = iter(self._commit_by_catalog(touched, steps, dropped))
+        ids = iter(self._commit_by_catalog(steps, dropped))
         self._tensors.forget(dropped)
         return [
             Versioned(entry, self._versions.get(entry.file))
@@ -143,11 +134,11 @@ class Transaction:
             for entry in entries
         ]
 
-    def _commit_by_mark(self, touched: _Touched, step: Step) -> None:
+    def _commit_by_mark(self, step: Step) -> None:
         """One buffer and no change of names: the mark is the commit, and one lock covers it all."""
         journal, settlement = self._staging.journal(), self._tensors.settlement
         journal.save_intent(Intent([step], needs_commit=False))
-        with self._lock(touched) as lock:
+        with self._lock(self._changes, step) as lock:
             self._settled = False
             try:
                 self._mark(lock, step)
@@ -156,18 +147,16 @@ class Transaction:
                 raise Unfinished(error) from error
         self._versions[step.file], self._settled = version, True
 
-    def _commit_by_catalog(
-        self, touched: list[_Touched], steps: list[Step], dropped: list[Entry]
-    ) -> list[int]:
+    def _commit_by_catalog(self, steps: list[Step], dropped: list[Entry]) -> list[int]:
         journal = self._staging.journal()
         intent = Intent(steps, needs_commit=any(step.copies for step in steps))
         if steps:
             journal.save_intent(intent)
         self._settled = False
         try:
-            for buffer, step in zip(touched, steps, strict=True):
+            for changes, step in zip(self._by_buffer(), steps, strict=True):
                 # A damaged tensor has no trailer to mark, and can still be deleted.
-                with suppress(*[] if step.copies else [Damaged]), self._lock(buffer) as lock:
+                with suppress(*[] if step.copies else [Damaged]), self._lock(changes, step) as lock:
                     self._mark(lock, step)
             ids = self._change_catalog(
                 dropped, journal.header.write if intent.needs_commit else None
@@ -201,20 +190,18 @@ class Transaction:
         self._versions |= self._tensors.settlement.settle(journal, intent, self._patience)
         self._settled = True
 
-    def _touch(self, entry: Entry, if_version: int | None) -> _Touched:
-        touched = self._touched.setdefault(entry.file, _Touched(if_version=if_version))
-        touched.entries.append(entry)
-        return touched
+    def _by_buffer(self) -> Iterator[list[_Change]]:
+        return (list(changes) for _, changes in groupby(self._changes, _file))
 
-    def _lock(self, touched: _Touched) -> Lock:
-        first, *others = touched.entries
+    def _lock(self, changes: list[_Change], step: Step) -> Lock:
+        first, if_version, _, _ = changes[0]
         lock = self._tensors.lock(self._tensors.open(first), LOCK_EX, self._staging.wait)
         try:
-            for entry in others:
-                if not self._catalog.has(entry.id):
-                    raise Overtaken(entry.name)
-            check_version(first.name, lock.status.version, touched.if_version)
-            if lock.status.state & WRITING and touched.copies and not touched.whole:
+            for other in changes[1:]:
+                if not self._catalog.has(other.entry.id):
+                    raise Overtaken(other.entry.name)
+            check_version(first.name, lock.status.version, if_version)
+            if lock.status.state & WRITING and step.copies and not step.whole:
                 raise torn(first)
         except BaseException:
             lock.release()
@@ -227,6 +214,24 @@ class Transaction:
         lock.tensor.buffer.set_status(lock.fd, marked)
         if step.copies:  # any other mark only tells running workers, whom a power cut ends too
             os.fdatasync(lock.fd)
+
+
+def _file(change: _Change) -> str:
+    return change.entry.file
+
+
+def _step(changes: list[_Change]) -> Step:
+    copies, whole, removes_sub_tensor, dropped_id = [], False, False, None
+    for entry, _, copy, covers in changes:
+        if copy is not None:
+            copies.append(copy)
+            whole |= covers
+        elif entry.parent:
+            removes_sub_tensor = True
+        else:
+            dropped_id = entry.id
+    size_bytes = entry.info.size_bytes
+    return Step(entry.file, size_bytes, tuple(copies), whole, removes_sub_tensor, dropped_id)
 
 
 def check_version(name: str, version: int, if_version: int | None) -> None:
