@@ -21,7 +21,7 @@ services:
     <<: *confined
     build: .
     environment:
-      TENSORSIDE_PORT: ${TENSORSIDE_PORT:-8000}
+      TENSORSIDE_PORT: "${TENSORSIDE_PORT:-8000}"
     ports: ["127.0.0.1:${TENSORSIDE_PORT:-8000}:${TENSORSIDE_PORT:-8000}"]
     volumes: ["data:/data"]
 
