@@ -1,7 +1,9 @@
 """What the service answers, as Python values: "NaN" is a float again, and an index a tuple."""
 
 from collections.abc import Sequence
-from typing import Any, NotRequired, TypeAlias, TypedDict
+from typing import Any, NotRequired, Self, TypeAlias, TypedDict
+
+from tensorside_client.http import Download
 
 Number: TypeAlias = bool | int | float | complex
 Position: TypeAlias = tuple[int, ...]
@@ -97,6 +99,13 @@ class Image(bytes):
     high: float
     shrink: int
     version: int
+
+    @classmethod
+    def received(cls, download: Download) -> Self:
+        header, image = download.header, cls(download.read())
+        image.low, image.high = float(header("image-min")), float(header("image-max"))
+        image.shrink, image.version = int(header("image-shrink")), int(header("tensor-version"))
+        return image
 
     def _repr_png_(self) -> bytes:
         return bytes(self)

@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from tensorside_client.bodies import COPY_BYTES, Path
 from tensorside_client.errors import InvalidRequest
-from tensorside_client.transport import Body, Upload
+from tensorside_client.http import Body, Upload
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorside_client.errors import InvalidRequest, UnsupportedDtype
-from tensorside_client.transport import Body, Download, Upload
+from tensorside_client.http import Body, Download, Upload
 
 Array: TypeAlias = npt.NDArray[Any]
 
@@ -39,8 +39,9 @@ def as_array(data: object) -> Array:
         raise InvalidRequest("a masked array would lose its mask; send array.filled(VALUE)")
     array = np.asarray(data)
     dtype = array.dtype
-    builtin = dtype.type.__module__ == "numpy"
-    if builtin and (dtype.kind in "biufc" or (dtype.kind == "V" and dtype.names is None)):
+    if _is_builtin(dtype) and (
+        dtype.kind in "biufc" or (dtype.kind == "V" and dtype.names is None)
+    ):
         return array
     # Any other type of ml_dtypes would travel as void too, and be taken for one of these.
     if dtype.name in SMALL_FLOATS and dtype.isnative:
@@ -53,7 +54,7 @@ def as_array(data: object) -> Array:
 
 def stated_dtype(array: Array, stated: str | None) -> str | None:
     """What `dtype=` must say, since a .npy header has no name for the small floats."""
-    if array.dtype.type is np.void or (stated is None and array.dtype.char in "?fdBbil"):
+    if array.dtype.type is np.void or (stated is None and _is_builtin(array.dtype)):
         return stated
     name = array.dtype.name
     if stated not in (None, name):
@@ -92,9 +93,12 @@ def received_npy(download: Download) -> Array:
     return received(download)
 
 
+def _is_builtin(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__module__ == "numpy"
+
+
 def _npy_header(array: Array, fortran: bool) -> bytes:
-    builtin = array.dtype.type.__module__ == "numpy"
-    descr = array.dtype.str if builtin else f"|V{array.itemsize}"
+    descr = array.dtype.str if _is_builtin(array.dtype) else f"|V{array.itemsize}"
     text = repr({"descr": descr, "fortran_order": fortran, "shape": array.shape})
     text += " " * (-(len(text) + 11) % _HEADER_ALIGNMENT) + "\n"
     return b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text.encode()

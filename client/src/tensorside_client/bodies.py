@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from tensorside_client.answers import spelled
-from tensorside_client.transport import Body, Upload
+from tensorside_client.http import Body, Upload
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -20,11 +20,8 @@ COPY_BYTES = 1 << 20
 
 
 def json_body(content: object) -> Body:
-    return bytes_body(json.dumps(spelled(content)).encode())
-
-
-def bytes_body(data: bytes | memoryview) -> Body:
-    return Body(len(data), lambda upload: upload.write(data))
+    text = json.dumps(spelled(content)).encode()
+    return Body(len(text), lambda upload: upload.write(text))
 
 
 @contextmanager
@@ -48,7 +45,21 @@ def _file_body(file: BinaryIO) -> Body:
     status = os.fstat(file.fileno())
     if not stat.S_ISREG(status.st_mode):
         return _stream_body(file)
-    return Body(status.st_size, lambda upload: upload.send_file(file, status.st_size))
+
+    def write_to(upload: Upload) -> None:
+        """The last piece is held back if the file has changed, so that no mixture is loaded."""
+        buffer, left = memoryview(bytearray(min(COPY_BYTES, status.st_size))), status.st_size
+        while left:
+            left -= (count := os.readv(file.fileno(), [buffer[:left]]))
+            if not count or (not left and _stamp(os.fstat(file.fileno())) != _stamp(status)):
+                raise OSError(f"{file.name} changed while it was being sent; nothing was loaded")
+            upload.write(buffer[:count])
+
+    return Body(status.st_size, write_to)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
 
 
 def _stream_body(file: BinaryIO) -> Body:

@@ -124,9 +124,10 @@ def from_problem(status: int, body: bytes, url: str) -> TensorsideError:
     return error
 
 
-def foreign_answer(status: int, body: bytes, url: str) -> TensorsideError:
+def foreign_answer(status: int | None, body: bytes, url: str) -> TensorsideError:
     error = TensorsideError(
-        f"{url} answered {status} with {body[:120]!r}, which is no answer of tensorside's; "
+        f"{url} answered {f'{status} ' if status else ''}with {body[:120]!r}, "
+        "which is no answer of tensorside's; "
         "check the URL, and any proxy on the way"
     )
     error.code, error.status = "foreign_answer", status

@@ -7,10 +7,12 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from tensorside_client.bodies import COPY_BYTES, Path
-from tensorside_client.transport import Download
+from tensorside_client.http import Download
 
 
-def copy(download: Download, file: BinaryIO) -> None:
+def copy(file: BinaryIO, download: Download) -> None:
+    if download.header("content-type") not in ("application/octet-stream", "application/json"):
+        raise download.foreign(download.read(120))
     buffer = memoryview(bytearray(COPY_BYTES))
     while count := download.read_some(buffer):
         piece = buffer[:count]

@@ -1,9 +1,9 @@
 """Names, options and selections as a request's path and query."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import EllipsisType
-from typing import SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
 from urllib.parse import quote
 
 from tensorside_client.errors import InvalidRequest
@@ -31,10 +31,14 @@ def query(options: Mapping[str, object], selection: Sequence[str] = ()) -> str:
 def selection(index: Index | None, axes: Mapping[str, object]) -> list[str]:
     pairs = [f"{axis_letter(key)}={_spelled(item)}" for key, item in axes.items()]
     if index is not None:
-        several = isinstance(index, tuple | list) or getattr(index, "ndim", 0) == 1
-        items: Sequence[object] = index if several else [index]  # type: ignore[assignment]
-        pairs.append("index=" + ",".join(map(_spelled, items)))
+        pairs.append("index=" + ",".join(map(_spelled, items_of(index))))
     return pairs
+
+
+def items_of(index: Any) -> Iterable[object]:
+    """One for each axis."""
+    several = isinstance(index, tuple | list) or getattr(index, "ndim", 0) == 1
+    return index if several else [index]
 
 
 def axis_letter(key: str) -> str:
@@ -45,10 +49,10 @@ def axis_letter(key: str) -> str:
 
 def is_integer(item: object) -> bool:
     """A bool is not: NumPy takes it for a mask."""
-    dtype = getattr(item, "dtype", None)
-    if dtype is None:
-        return isinstance(item, int) and not isinstance(item, bool)
-    return getattr(item, "ndim", None) == 0 and getattr(dtype, "kind", None) in ("i", "u")
+    if isinstance(item, int):
+        return not isinstance(item, bool)
+    kind = getattr(getattr(item, "dtype", None), "kind", None)
+    return kind in ("i", "u") and getattr(item, "ndim", None) == 0
 
 
 def _spelled(item: object) -> str:
@@ -67,4 +71,6 @@ def _spelled(item: object) -> str:
 
 
 def _encoded(text: str) -> str:
+    if text.isascii() and text.isalnum():
+        return text
     return quote(text, safe="", errors="surrogateescape")

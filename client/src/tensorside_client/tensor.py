@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self
 
 from tensorside_client import saving
 from tensorside_client.answers import Comparison, Descriptor, Image, Statistics, number
 from tensorside_client.bodies import Data, Path, data_body
 from tensorside_client.errors import InvalidRequest, NotFound, TensorsideError
-from tensorside_client.targets import Index, Item, is_integer, query, selection, tensor_path
-from tensorside_client.transport import Progress
+from tensorside_client.http import Progress
+from tensorside_client.targets import (
+    Index,
+    Item,
+    is_integer,
+    items_of,
+    query,
+    selection,
+    tensor_path,
+)
 from tensorside_client.waiting import wait_for_version
 
 if TYPE_CHECKING:
@@ -125,13 +134,7 @@ class Tensor:
         Arrays of coordinates broadcast, and give an array, all from one version. `index` is a
         position in the tensor's own order, or an array with one such row for each point.
         """
-        if index is None or isinstance(index, str):
-            one_position = True
-        else:
-            several = isinstance(index, tuple | list) or getattr(index, "ndim", 0) > 0
-            one_position = all(map(is_integer, index if several else [index]))  # type: ignore[arg-type]
-            one_position &= getattr(index, "ndim", 0) < 2
-        if one_position and all(type(x) in (int, str) or is_integer(x) for x in axes.values()):
+        if all(map(is_integer, axes.values() if index is None else items_of(index))):
             chosen = selection(index, axes)  # type: ignore[arg-type]
             target = self._target("at", {"layout": layout, "dequantize": dequantize}, chosen)
             return number(self._transport.json("GET", target)["value"])
@@ -157,8 +160,7 @@ class Tensor:
 
         options = {"format": "raw", "layout": layout, "dequantize": dequantize}
         target = self._target("data", options, selection(index, axes))
-        with self._transport.request("GET", target, receiving=progress) as download:
-            return received(download)
+        return self._transport.request("GET", target, received, receiving=progress)
 
     def save(
         self,
@@ -174,13 +176,8 @@ class Tensor:
         """As `read`, into a file. If the download is cut, a path keeps what it had."""
         options = {"format": format, "layout": layout, "dequantize": dequantize}
         target = self._target("data", options, selection(index, axes))
-        with (
-            saving.replacing(destination) as file,
-            self._transport.request("GET", target, receiving=progress) as download,
-        ):
-            if format != "json":
-                download.header("tensor-version")
-            saving.copy(download, file)
+        with saving.replacing(destination) as file:
+            self._transport.request("GET", target, partial(saving.copy, file), receiving=progress)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -282,11 +279,7 @@ class Tensor:
         other = None if against is None else self._name_beside(against)
         options = colours | {"with": other, "layout": layout, "dequantize": dequantize}
         target = self._target("image", options, selection(index, axes))
-        with self._transport.request("GET", target) as download:
-            header, image = download.header, Image(download.read())
-            image.low, image.high = float(header("image-min")), float(header("image-max"))
-            image.shrink, image.version = int(header("image-shrink")), int(header("tensor-version"))
-        return image
+        return self._transport.request("GET", target, Image.received)
 
     def _target(self, route: str, options: dict[str, Any], chosen: list[str]) -> str:
         return f"{self._path}/{route}{query(options, chosen)}"
@@ -321,5 +314,4 @@ class Tensor:
         shape = rows.shape[:-1]
         body = npy_body(rows.reshape(math.prod(shape), rows.shape[-1]))
         target = self._target("at", {"dequantize": dequantize}, [])
-        with self._transport.request("POST", target, body) as download:
-            return received_npy(download).reshape(shape)
+        return self._transport.request("POST", target, received_npy, body).reshape(shape)

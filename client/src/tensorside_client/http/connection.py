@@ -1,0 +1,78 @@
+"""A service's address, and one connection to it: by TCP, TLS or the Unix socket."""
+
+import os
+import select
+import socket
+import time
+from urllib.parse import quote, urlsplit
+
+from tensorside_client.errors import Unreachable
+
+_IDLE_SECONDS = 4  # a server may close after 5, just as a request sets out
+
+
+class Address:
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        on_host = parts.scheme in ("http", "https") and parts.hostname and " " not in parts.netloc
+        on_socket = parts.scheme == "unix" and parts.path and not parts.netloc
+        plain = url.isprintable() and not (parts.query or parts.fragment or "@" in parts.netloc)
+        if not ((on_host or on_socket) and plain):
+            raise ValueError(
+                "a service's URL is http://HOST:PORT, https://HOST:PORT or unix:///PATH, with no "
+                "user, ? or #; a token is given apart from it"
+            )
+        self.url, self._parts, self.tls = url, parts, parts.scheme == "https"
+        self._port = parts.port or (443 if self.tls else 80)
+        self.host = parts.netloc or "localhost"
+        self.root = quote(parts.path.rstrip("/"), safe="/%") if on_host else ""
+
+    def connect(self, timeout: float | None) -> socket.socket:
+        try:
+            return self._by_host(timeout) if self._parts.netloc else self._by_path(timeout)
+        except (OSError, UnicodeError) as error:
+            raise Unreachable(
+                f"no service can be reached at {self.url} ({error}); "
+                "start one with `tensorside serve`, or check the URL"
+            ) from None
+
+    def _by_host(self, timeout: float | None) -> socket.socket:
+        name = self._parts.hostname
+        sock = socket.create_connection((name, self._port), timeout)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if not self.tls:
+            return sock
+        import ssl
+
+        return ssl.create_default_context().wrap_socket(sock, server_hostname=name)
+
+    def _by_path(self, timeout: float | None) -> socket.socket:
+        sock = socket.socket(socket.AF_UNIX)
+        try:
+            sock.settimeout(timeout)
+            sock.connect(self._parts.path)
+        except BaseException:
+            sock.close()
+            raise
+        return sock
+
+
+class Connection:
+    def __init__(self, address: Address, timeout: float | None) -> None:
+        self.address, self.socket = address, address.connect(timeout)
+        self.reader = self.socket.makefile("rb")
+        self.idle_since, self._process = 0.0, os.getpid()
+        self._poll = select.poll()
+        self._poll.register(self.socket, select.POLLIN)
+
+    def is_readable(self) -> bool:
+        return bool(self._poll.poll(0))
+
+    def is_usable(self) -> bool:
+        """Not after a fork, a long rest, or a word from the server, which can only be goodbye."""
+        fresh = self._process == os.getpid() and time.monotonic() - self.idle_since < _IDLE_SECONDS
+        return fresh and not self.is_readable()
+
+    def close(self) -> None:
+        self.reader.close()
+        self.socket.close()
