@@ -13,6 +13,8 @@ from core.tensor import Shape
 Block: TypeAlias = tuple[slice, ...]
 
 _TILE_BYTES = 256 << 10
+_CACHE_LINE_BYTES = 64
+_CROWDING_STRIDE_BYTES = 512  # rows a multiple of this apart fight over a few of the cache's sets
 _SHORT_AXIS = 8  # NumPy's cost for each run outweighs that of a Python loop over so few
 
 
@@ -68,9 +70,8 @@ def copy(target: Array, source: Array) -> None:
     target, source = target.transpose(order), source.transpose(order)
     if _fastest_first(source)[0] == source.ndim - 1:
         _copy_runs(target, source)
-        return
-    for tile in tiles(target.shape, _tile_shape(source)):
-        _copy_tile(target[tile], source[tile])
+    else:
+        _transpose(target, source)
 
 
 def _fastest_first(array: Array) -> list[int]:
@@ -85,16 +86,42 @@ def _copy_runs(target: Array, source: Array) -> None:
     target[...] = source
 
 
+def _transpose(target: Array, source: Array) -> None:
+    """The target's fastest axis is the last; the source's is another."""
+    shape = _tile_shape(source)
+    crowded = source.strides[-1] % _CROWDING_STRIDE_BYTES == 0 and shape[-1] > _SHORT_AXIS
+    spread = _spread_tile(shape, source) if crowded else None
+    for tile in tiles(target.shape, shape):
+        piece = source[tile]
+        if spread is not None:
+            piece = spread[tuple(map(slice, piece.shape))]
+            piece[...] = source[tile]
+        _copy_tile(target[tile], piece)
+
+
 def _tile_shape(source: Array) -> list[int]:
-    """Grow a tile in turn along the fastest axes of the target (the last) and of the source."""
+    """Grow a tile along the side, the target's or the source's, whose runs are shorter."""
     tile = [1] * source.ndim
-    orders = (range(source.ndim)[::-1], _fastest_first(source))
-    for order in itertools.cycle(orders):
-        axis = next((axis for axis in order if tile[axis] < source.shape[axis]), None)
-        if axis is None or math.prod(tile) * source.itemsize * 2 > _TILE_BYTES:
-            break
+
+    def run_and_next_axis(order: Sequence[int]) -> tuple[int, int]:
+        at = next(at for at, axis in enumerate(order) if tile[axis] < source.shape[axis])
+        return math.prod(tile[axis] for axis in order[: at + 1]), order[at]
+
+    orders = range(source.ndim)[::-1], _fastest_first(source)
+    while math.prod(tile) < min(source.size, _TILE_BYTES // source.itemsize // 2 + 1):
+        _, axis = min(map(run_and_next_axis, orders))
         tile[axis] = min(tile[axis] * 2, source.shape[axis])
     return tile
+
+
+def _spread_tile(shape: Sequence[int], source: Array) -> Array:
+    """Room for a tile in the source's order, whose last axis steps an odd number of cache lines."""
+    strides, size = [0] * source.ndim, source.itemsize
+    for axis in _fastest_first(source):
+        if axis == source.ndim - 1:
+            size = (-(-size // _CACHE_LINE_BYTES) | 1) * _CACHE_LINE_BYTES
+        strides[axis], size = size, size * shape[axis]
+    return np.ndarray(shape, source.dtype, np.empty(size, np.uint8), 0, strides)
 
 
 def _copy_tile(target: Array, source: Array) -> None:

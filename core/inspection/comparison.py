@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from core.blocks import Block, block_shape
-from core.dtypes import Array
+from core.dtypes import Array, Dtype
 from core.errors import InvalidRequest
 from core.inspection.pairing import common_dtype, paired_numbers
 from core.inspection.part import Part, runs
 from core.reader import Reader
 from core.values import Number, spelled
 
-_BLOCK_ELEMENTS = 1 << 15  # five arrays of float64 are in use at once
+_BLOCK_ELEMENTS = 1 << 16  # five arrays of float64 are in use at once
 
 
 def compare(part: Part, expected: Reader, rtol: float, atol: float) -> dict[str, Any]:
@@ -74,11 +74,13 @@ class _Errors:
         self.worst: tuple[int, Number, Number] = 0, 0, 0
         # actual², expected², actual·expected, error²; extended, as squares leave float64's range
         self._sums = np.zeros(4, np.longdouble)
+        self._scratch: dict[tuple[Dtype, int], list[Array]] = {}
 
     def add(self, position: int, ours: Array, theirs: Array) -> None:
         dtype = common_dtype(ours, theirs)
-        actual, expected = ours.astype(dtype), theirs.astype(dtype)
-        errors = np.abs(actual - expected)
+        actual, expected, difference, errors, *spare = self._arrays(dtype, len(ours))
+        actual[...], expected[...] = ours, theirs
+        np.abs(np.subtract(actual, expected, out=difference), out=errors)
         if not np.isfinite(errors[worst := int(errors.argmax())]):
             odd = _settle_non_finite(ours, theirs, errors)
             actual[odd] = expected[odd] = 0
@@ -88,7 +90,7 @@ class _Errors:
             self.worst = position + worst, _plain(ours[worst]), _plain(theirs[worst])
         self._add_sums(actual, expected, errors)
         if errors[worst] > 0:
-            self._add_tolerances(np.abs(expected), errors)
+            self._add_tolerances(expected, errors, *spare)
 
     def cosine(self) -> float | None:
         actual, expected, product, error = self._sums
@@ -100,6 +102,13 @@ class _Errors:
         _, expected, _, error = self._sums
         return float(10 * np.log10(expected / error)) if error else math.inf
 
+    def _arrays(self, dtype: Dtype, count: int) -> list[Array]:
+        """Three of this dtype and three real ones. Fresh ones would cost more than the sums."""
+        if (dtype, count) not in self._scratch:
+            both, real = np.empty((3, count), dtype), np.empty((2, count), np.finfo(dtype).dtype)
+            self._scratch[dtype, count] = [*both, *real, both[2].view(real.dtype)[:count]]
+        return self._scratch[dtype, count]
+
     def _add_sums(self, actual: Array, expected: Array, errors: Array) -> None:
         pairs = (actual, actual), (expected, expected), (actual, expected), (errors, errors)
         sums = [np.vdot(a, b).real for a, b in pairs]
@@ -108,16 +117,23 @@ class _Errors:
             sums = [np.vdot(a.astype(wide), b.astype(wide)).real for a, b in pairs]
         self._sums += sums
 
-    def _add_tolerances(self, magnitudes: Array, errors: Array) -> None:
-        self.max_rel = max(self.max_rel, float(np.fmax.reduce(errors / magnitudes)))
-        allowed = np.multiply(magnitudes, self._rtol, out=magnitudes)
-        excess = errors - allowed
+    def _add_tolerances(self, expected: Array, errors: Array, first: Array, second: Array) -> None:
+        magnitudes = np.abs(expected, out=first)
+        relative = np.divide(errors, magnitudes, out=second)
+        self.max_rel = max(self.max_rel, float(np.fmax.reduce(relative)))
+        allowed = np.multiply(magnitudes, self._rtol, out=first)
+        excess = np.subtract(errors, allowed, out=second)
         needed = float(excess[at := excess.argmax()])
         if needed > 0 and needed + allowed[at] < errors[at]:  # rounding must not make it fail
             needed = math.nextafter(needed, math.inf)
         self.atol_needed = max(self.atol_needed, needed)
+        if needed <= 0:
+            return
         allowed += self._atol
-        self.mismatches += int(np.count_nonzero((errors > allowed) | (errors == np.inf)))
+        mismatched = errors > allowed
+        if not math.isfinite(needed):
+            mismatched |= errors == np.inf
+        self.mismatches += int(np.count_nonzero(mismatched))
 
 
 def _plain(value: np.generic) -> Number:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from core.dtypes import Array
-from core.inspection.part import BLOCK_ELEMENTS, Part, numbers, runs
+from core.inspection.part import Part, numbers, runs
 from core.inspection.tally import NON_FINITE, NOWHERE, Tally
 from core.limits import Limits, check_limit
 from core.reader import Reader
 from core.values import spelled
 
+_TALLY_ELEMENTS = 1 << 19  # with fewer, the bookkeeping of each block shows
 _MOST_ROWS_AT_ONCE = 128
 
 
@@ -53,13 +54,13 @@ def tally(reader: Reader, axis: int | None = None) -> Tally:
     others = [other for other in range(len(reader.shape)) if other != axis]
     reader = reader.over(reader.info.with_axes([axis, *others]))
     channels, *rest = reader.shape
-    result = Tally(channels, min(BLOCK_ELEMENTS, reader.info.count))
-    at_once = max(1, BLOCK_ELEMENTS // max(math.prod(rest), 1))
+    result = Tally(channels, min(_TALLY_ELEMENTS, reader.info.count))
+    at_once = max(1, _TALLY_ELEMENTS // max(math.prod(rest), 1))
     if 0 < abs(reader.info.strides_bytes[0]) < 64:  # neighbouring channels share cache lines
         at_once = max(at_once, min(channels, _MOST_ROWS_AT_ONCE))
     for start in range(0, channels, at_once):
         rows = slice(start, stop := min(start + at_once, channels))
-        for position, block in runs(tuple(rest), BLOCK_ELEMENTS // at_once):
+        for position, block in runs(tuple(rest), _TALLY_ELEMENTS // at_once):
             result.add(rows, position, numbers(reader, (rows, *block)).reshape(stop - start, -1))
     return result
 

@@ -1,5 +1,7 @@
 """Counts, extremes and moments of many rows of numbers at once, gathered a block at a time."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from core.dtypes import Array
@@ -23,32 +25,27 @@ class Tally:
         self.min: Array = np.zeros(0)  # these two take the dtype of the first block,
         self.max: Array = np.zeros(0)  # so that 64-bit integers stay exact
         self.mean, self.squares = np.zeros(rows), np.zeros(rows)  # of distances from the mean
-        self._wide, self._ones = np.empty(block_elements), np.ones(block_elements)
+        self._wide = np.empty(block_elements)
 
     def add(self, rows: slice, position: int, values: Array) -> None:
         """`values` has shape (rows, n), and continues each of these rows at `position`."""
         if not self.min.size:
             self.min, self.max = np.zeros((2, self.finite.size), values.dtype)
         self.zeros[rows] += _count(values == 0)
-        low, high = values.min(axis=1), values.max(axis=1)
-        for_min = for_max = values
+        (low_at, low), (high_at, high) = _extreme(values, np.argmin), _extreme(values, np.argmax)
         count: Array | int = values.shape[1]
         excluded = None
-        if not (np.isfinite(low).all() and np.isfinite(high).all()):
+        if not (np.isfinite(low) & np.isfinite(high)).all():  # a NaN is either extreme
             excluded = self._add_non_finite(rows, position, values)
             count = count - _count(excluded)
-            for_min, for_max = (
-                np.where(excluded, np.inf, values),
-                np.where(excluded, -np.inf, values),
-            )
-            low, high = for_min.min(axis=1), for_max.max(axis=1)
+            low_at, low = _extreme(np.where(excluded, np.inf, values), np.argmin)
+            high_at, high = _extreme(np.where(excluded, -np.inf, values), np.argmax)
         first = (self.finite[rows] == 0) & (count > 0)
         if (lower := first | (low < self.min[rows]) & (count > 0)).any():
-            self.min[rows][lower] = low[lower]
-            self.argmin[rows][lower] = position + for_min.argmin(axis=1)[lower]
+            self.min[rows][lower], self.argmin[rows][lower] = low[lower], position + low_at[lower]
         if (higher := first | (high > self.max[rows]) & (count > 0)).any():
             self.max[rows][higher] = high[higher]
-            self.argmax[rows][higher] = position + for_max.argmax(axis=1)[higher]
+            self.argmax[rows][higher] = position + high_at[higher]
         self._add_moments(rows, values, count, excluded)
 
     def _add_non_finite(self, rows: slice, position: int, values: Array) -> Array:
@@ -84,13 +81,19 @@ class Tally:
     ) -> tuple[Array, Array, Array]:
         if excluded is not None:
             np.putmask(wide, excluded, 0)
-        total, raw_squares = np.vecdot(wide, self._ones[: wide.shape[1]]), np.vecdot(wide, wide)
+        total, raw_squares = np.einsum("ij->i", wide), np.vecdot(wide, wide)
         mean = total / count
         return (
             mean,
             np.where(np.isinf(raw_squares), np.inf, raw_squares - mean * total),
             raw_squares,
         )
+
+
+def _extreme(values: Array, find: Callable[[Array, int], Array]) -> tuple[Array, Array]:
+    """Each row's first extreme: its position and its value."""
+    positions = find(values, 1)
+    return positions, values[np.arange(len(values)), positions]
 
 
 def _count(mask: Array) -> Array:

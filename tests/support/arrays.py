@@ -57,7 +57,7 @@ def random_tensor(rng, dtype, shape, layout):
 
 def reader_of(array, layout=None, quantization=None):
     info = define(array.dtype, array.shape, layout=layout, quantization=quantization)
-    return Reader(info, array.tobytes())
+    return Reader(info, bytearray(array.tobytes()))
 
 
 def same_number(got, expected):
