@@ -44,6 +44,8 @@ class MethodNotAllowed(TensorError):
 
     def __init__(self, method: str, allowed: str) -> None:
         hint = "; curl sends PUT with -T FILE or -X PUT" if "PUT" in allowed else ""
+        if method == "PUT" and "POST" in allowed:
+            hint = "; with curl -T, add -X POST"
         super().__init__(f"this path takes {allowed}, not {method}{hint}")
         self.allowed = allowed
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from core.errors import BadFile
-from core.formats.member import Member, Skipped, check_member_count, naming, npy_member
+from core.formats.member import Member, Skipped, check_member_count, naming, npy_member, used_up
 from core.formats.npy import MAGIC
 from core.formats.slips import PYTORCH
 from core.formats.stream import Readable, Stream
@@ -28,7 +28,8 @@ def npz_members(content: memoryview, limits: Limits) -> Iterator[Member | Skippe
     entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
     if any(entry.filename.endswith("/data.pkl") for entry in entries):
         raise BadFile(f"the body is {PYTORCH}")
-    for entry in entries:
+    archive.filelist, archive.NameToInfo = [], {}  # 100,000 entries take 90 MB: each goes in turn
+    for entry in used_up(entries):
         name = entry.filename.removesuffix(".npy")
         with naming(name):
             # zipfile unpacks the other methods without a bound on memory.

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from core.dtypes import BFLOAT16, DTYPES, FLOAT8_E4M3, FLOAT8_E5M2, Dtype
 from core.errors import BadFile, UnsupportedDtype, quoted
 from core.formats.array_file import ArrayFile
-from core.formats.member import Member, check_member_count, naming
+from core.formats.member import Member, check_member_count, naming, used_up
 from core.formats.stream import Stream
 from core.limits import Limits, check_limit
 from core.tensor import Shape
@@ -52,7 +52,7 @@ def safetensors_members(stream: Stream, limits: Limits) -> Iterator[Member]:
         end = tensor.end
     if stream.size not in (None, base + end):
         raise _wrong_size(base + end, str(stream.size))
-    for tensor in tensors:
+    for tensor in used_up(tensors):
         yield Member(tensor.name, ArrayFile(tensor.dtype, tensor.shape, False, stream, False))
         stream.skip(base + tensor.end - stream.position)
     if stream.position < base + end or stream.read(1):
@@ -65,10 +65,11 @@ def _read_header(stream: Stream, limits: Limits) -> list[_Placed]:
     text = stream.read(length)
     check_member_count(text.count(b'"data_offsets"'), limits)
     try:
-        pairs = json.loads(text, object_pairs_hook=tuple)  # so that a repeated name is seen
+        pairs = list(json.loads(text, object_pairs_hook=tuple))  # so that a repeated name is seen
     except (ValueError, RecursionError) as error:
         raise BadFile(f"the .safetensors header is cut short or is not JSON: {error}") from None
-    tensors = [_placed(name, fields) for name, fields in pairs if name != "__metadata__"]
+    del text
+    tensors = [_placed(name, fields) for name, fields in used_up(pairs) if name != "__metadata__"]
     return sorted(tensors, key=lambda tensor: (tensor.start, tensor.end))
 
 
