@@ -1,19 +1,27 @@
 """The two web pages, Swagger UI and the viewer. Neither needs the internet."""
 
 from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI
 from starlette.requests import Request
-from starlette.responses import FileResponse
+from starlette.responses import FileResponse, Response
 from starlette.staticfiles import StaticFiles
 
 _STATIC = Path(__file__).with_name("static")
 _PAGES = {"/": "viewer/index.html", "/docs": "swagger/index.html"}
 _HEADERS = {
-    "cache-control": "no-cache",
+    "cache-control": "no-cache",  # after an upgrade, old modules must not meet new ones
     "content-security-policy": "default-src 'self'; img-src 'self' blob: data:; "
-    "style-src 'self' 'unsafe-inline'; frame-ancestors 'none'; base-uri 'none'",
+    "style-src 'self' 'unsafe-inline'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
 }
+
+
+class _Files(StaticFiles):
+    def file_response(self, *arguments: Any, **keywords: Any) -> Response:
+        response = super().file_response(*arguments, **keywords)
+        response.headers.update(_HEADERS)
+        return response
 
 
 def add_pages(app: FastAPI) -> None:
@@ -23,4 +31,4 @@ def add_pages(app: FastAPI) -> None:
             return FileResponse(_STATIC / file, headers=_HEADERS)
 
         app.add_route(path, page, include_in_schema=False)
-    app.mount("/static", StaticFiles(directory=_STATIC, packages=[("fastapi_offline", "static")]))
+    app.mount("/static", _Files(directory=_STATIC, packages=[("fastapi_offline", "static")]))

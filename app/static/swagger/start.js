@@ -1,21 +1,71 @@
-// The link that `tensorside serve` prints ends in #token=…, which a browser never sends.
-const TOKEN_KEY = "tensorside-token";
-const linked = new URLSearchParams(location.hash.slice(1)).get("token");
-if (linked) {
-  sessionStorage.setItem(TOKEN_KEY, linked);
-  history.replaceState(null, "", location.pathname);
+import { indented } from "../shared/exact-json.js";
+import { forgetToken, savedToken, saveToken, takeLinkedToken } from "../shared/token.js";
+
+/** Swagger UI parses a JSON answer and prints it anew, which would round 64-bit integers. */
+const exactAnswers = {
+  wrapComponents: {
+    responseBody: (Original, { React }) => (props) => {
+      if (!/json/.test(props.contentType)) return React.createElement(Original, props);
+      const options = { language: "json", canCopy: true, downloadable: true, fileName: "answer.json" };
+      const body = React.createElement(props.getComponent("HighlightCode", true), options, indented(props.content));
+      return React.createElement("div", null, React.createElement("h5", null, "Response body"), body);
+    },
+  },
+};
+
+/** Swagger UI refuses 1e-8 as "not a number". As text it reaches the service, which checks it. */
+const exponents = {
+  statePlugins: {
+    spec: {
+      wrapActions: {
+        updateJsonSpec: (original) => (spec) => {
+          const operations = Object.values(spec.paths).flatMap(Object.values);
+          for (const { schema } of operations.flatMap((operation) => operation.parameters ?? [])) {
+            if (schema.type === "number") Object.assign(schema, { type: "string", format: "number" });
+          }
+          return original(spec);
+        },
+      },
+    },
+  },
+};
+
+/** What the Authorize dialog is told holds after a reload, and in the viewer. */
+const sharedToken = {
+  statePlugins: {
+    auth: {
+      wrapActions: {
+        authorize: (original) => (schemes) => {
+          if (schemes.token?.value) saveToken(schemes.token.value);
+          return original(schemes);
+        },
+        logout: (original) => (names) => {
+          forgetToken();
+          return original(names);
+        },
+      },
+    },
+  },
+};
+
+function authorize() {
+  if (savedToken()) ui.preauthorizeApiKey("token", savedToken());
 }
+
+takeLinkedToken();
+addEventListener("hashchange", () => {
+  takeLinkedToken();
+  authorize();
+});
 
 const ui = SwaggerUIBundle({
   url: "openapi.json",
   dom_id: "#swagger-ui",
+  plugins: [exactAnswers, exponents, sharedToken],
   deepLinking: true,
   tryItOutEnabled: true,
   displayRequestDuration: true,
   defaultModelsExpandDepth: 0,
   validatorUrl: null,
-  onComplete() {
-    const token = sessionStorage.getItem(TOKEN_KEY);
-    if (token) ui.preauthorizeApiKey("token", token);
-  },
+  onComplete: authorize,
 });

@@ -1,0 +1,112 @@
+import json
+
+import numpy as np
+from playwright.sync_api import expect
+
+from app.schemas import answers
+from tests.support.api import load, ok
+from tests.support.server import ROOT
+
+TOKEN = "s3cret+/=token"
+
+
+def route(page, operation_id):
+    block = page.locator(f".opblock[id$='-{operation_id}']")
+    block.locator(".opblock-summary-control").click()
+    return block
+
+
+def execute(block):
+    """Gives the status that the page shows."""
+    with block.page.expect_response(lambda reply: "/static/" not in reply.url) as caught:
+        block.get_by_role("button", name="Execute").click()
+    status = caught.value.status
+    shown = block.locator(".live-responses-table tbody .response-col_status")
+    expect(shown).to_have_text(str(status))
+    return status
+
+
+def answer(block):
+    return block.locator(".live-responses-table .highlight-code pre").inner_text()
+
+
+def test_the_examples_work_from_top_to_bottom(visit, start_server, tmp_path):
+    server = start_server(token=TOKEN)
+    page = visit(server, f"/docs#token={TOKEN}")
+    expect(page.locator(".opblock").first).to_be_visible()
+    assert "token" not in page.url
+    sample = ROOT / "examples/conv1.npy"
+    files = {"load": sample, "compare": sample, "load_archive": ROOT / "examples/model.npz"}
+    files["write_buffer"] = tmp_path / "buffer"
+    shown = {}
+    ids = page.locator(".opblock").evaluate_all("blocks => blocks.map(block => block.id)")
+    for operation_id in (text.rpartition("-")[2] for text in ids):
+        block = route(page, operation_id)
+        if operation_id in files:
+            block.locator("input[type=file]").set_input_files(files[operation_id])
+        assert execute(block) in (200, 201, 204), answer(block)
+        if operation_id == "read_buffer":
+            with page.expect_download() as download:
+                block.get_by_role("link", name="Download file").click()
+            download.value.save_as(files["write_buffer"])
+        elif operation_id == "image":
+            expect(block.locator(".live-responses-table img")).not_to_have_js_property(
+                "naturalWidth", 0
+            )
+        elif operation_id not in ("delete", "metrics"):
+            shown[operation_id] = json.loads(answer(block))
+        block.locator(".opblock-summary-control").click()
+
+    assert shown["at"] == {"value": 0.25, "version": 1}
+    assert shown["read"]["values"] == np.load(sample)[..., 5].tolist()
+    assert shown["compare"]["worst"] == {"index": [0, 3, 4, 5], "value": 1.5, "expected": 0.25}
+    assert shown["delete_prefix"] == {"deleted": 2}
+    assert ok(server.http.get("/v1/tensors")).json()["tensors"] == []
+
+
+def test_authorize_opens_the_api_and_the_viewer(visit, start_server):
+    server = start_server(token=TOKEN)
+    load(server.http, "conv1", np.ones(3))
+    page = visit(server, "/docs")
+    block = route(page, "list_tensors")
+    assert execute(block) == 401
+
+    page.get_by_role("button", name="Authorize", exact=True).click()
+    page.locator(".modal-ux input").fill(TOKEN)
+    page.locator(".modal-ux button.authorize").click()
+    page.locator(".modal-ux .btn-done").click()
+    assert execute(block) == 200
+
+    page.get_by_role("link", name="viewer").click()
+    expect(page.locator("#tensors a")).to_contain_text(["conv1"])
+
+    page.goto(f"{server.url}/docs")
+    page.get_by_role("button", name="Authorize", exact=True).click()
+    page.locator(".modal-ux").get_by_text("Logout").click()
+    page.locator(".modal-ux .btn-done").click()
+    assert execute(route(page, "list_tensors")) == 401
+    assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_numbers_pass_through_the_page_unrounded(visit, server, name):
+    load(server.http, name, np.zeros((1, 4, 5, 6), np.uint64), layout="NHWC")
+    block = route(visit(server, "/docs"), "write_at")
+    block.locator("[data-param-name=name] input").fill(name)
+    block.locator("textarea").fill(f'{{"value": {2**64 - 1}}}')
+    assert execute(block) == 200
+    assert json.loads(answer(block)) == {"value": 2**64 - 1, "version": 2}
+
+
+def test_everything_is_described_and_typed(http):
+    document = ok(http.get("/openapi.json")).json()
+    groups = {tag["name"] for tag in document["tags"] if tag["description"]}
+    for operation in (each for path in document["paths"].values() for each in path.values()):
+        assert operation["summary"] and operation["description"]
+        assert set(operation["tags"]) <= groups
+        for parameter in operation.get("parameters", []):
+            assert parameter["description"] and parameter["schema"]["type"], parameter
+        for status, reply in operation["responses"].items():
+            assert status == "204" or all(media["schema"] for media in reply["content"].values())
+    for model, schema in document["components"]["schemas"].items():
+        for example in schema.get("examples", []):
+            assert getattr(answers, model).model_validate(example).model_dump() == example
