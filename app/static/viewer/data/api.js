@@ -1,0 +1,44 @@
+// Requests. A refusal is thrown as a Problem, with the service's own words.
+import { parseExact } from "../../shared/exact-json.js";
+import { savedToken } from "../../shared/token.js";
+import { askForToken } from "../panels/token-dialog.js";
+
+export class Problem extends Error {
+  constructor(code, detail) {
+    super(detail);
+    this.code = code;
+  }
+}
+
+export const tensorPath = (name, tail = "") => `v1/tensors/${encodeURIComponent(name)}${tail}`;
+
+/** Parameters that are undefined are left out. */
+export async function request(path, parameters = {}, options = {}) {
+  const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value !== undefined));
+  for (;;) {
+    const token = savedToken();
+    const headers = token ? { Authorization: `Bearer ${token}` } : {};
+    const reply = await fetch(`${path}?${query}`, { ...options, headers, cache: "no-store" }).catch(() => {
+      throw new Problem("unreachable", "The service does not answer.");
+    });
+    if (reply.ok) return reply;
+    if (reply.status !== 401) throw await problemOf(reply);
+    if (savedToken() === token) await askForToken(Boolean(token));
+  }
+}
+
+export async function requestJson(path, parameters, options) {
+  return parseExact(await (await request(path, parameters, options)).text());
+}
+
+export async function describe(name, options) {
+  return (await request(tensorPath(name), {}, options)).json();
+}
+
+async function problemOf(reply) {
+  if (reply.headers.get("content-type") !== "application/problem+json") {
+    return new Problem("unreachable", `Something in front of the service answered ${reply.status} ${reply.statusText}.`);
+  }
+  const { code, detail } = await reply.json();
+  return new Problem(code, detail);
+}

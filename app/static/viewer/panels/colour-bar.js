@@ -1,0 +1,46 @@
+// The scale under the heat map, and the choice of its ends and colours.
+import { colours } from "../data/colours.js";
+import { statistics } from "../data/questions.js";
+import { $, element, fill, setField } from "../dom.js";
+import { change, finite, state } from "../state.js";
+import { exact, rounded } from "../values.js";
+
+const ends = [$("#low"), $("#high")];
+
+export function drawColourBar(scene, picture) {
+  const scale = colours.scales[scene.colormap];
+  const stops = scale.filter((_, level) => level % 10 === 0 || level === scale.length - 1);
+  $("#gradient").style.background = `linear-gradient(to right, ${stops})`;
+  fill($("#colormap"), [], () => Object.keys(colours.scales).map((name) => element("option", {}, name)));
+  $("#colormap").value = scene.colormap;
+  fill($("#legend"), [], () => [swatch("NaN", colours.nan), swatch("+∞", colours.posinf), swatch("−∞", colours.neginf)]);
+
+  const [low, high] = picture?.range ?? [];
+  const spell = low !== high && rounded(low) === rounded(high) ? exact : rounded;
+  ends.forEach((field, end) => setField(field, state[field.id] || (picture ? spell(picture.range[end]) : "")));
+  $("#range-auto").ariaPressed = String(!state.low && !state.high);
+  offerRange($("#range-whole"), wholeRange(scene));
+  const reach = Math.max(-low, high);
+  offerRange($("#range-symmetric"), scene.showsError ? [] : [-reach, reach]);
+}
+
+function wholeRange(scene) {
+  if (scene.showsError) return [0, Number(scene.verdict.answer.max_abs_error)];
+  const { min, max } = statistics(scene).answer ?? {};
+  return [Number(min ?? NaN), Number(max ?? NaN)];
+}
+
+function offerRange(button, [low, high]) {
+  button.disabled = !(Number.isFinite(low) && Number.isFinite(high));
+  button.onclick = () => change({ low, high });
+}
+
+function swatch(label, colour) {
+  const patch = element("i");
+  patch.style.background = colour;
+  return element("span", {}, patch, label);
+}
+
+for (const field of ends) field.onchange = () => change({ [field.id]: finite(field.value) ?? "" });
+$("#range-auto").onclick = () => change({ low: "", high: "" });
+$("#colormap").onchange = ({ target }) => change({ colormap: target.value });

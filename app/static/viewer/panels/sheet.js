@@ -1,0 +1,120 @@
+// Every channel as a tile, on one scale. The service's sheet is cut up and laid out to fit the card.
+import { channelStatistics, picture as askForPicture } from "../data/questions.js";
+import { $, blankCanvas, outline, say } from "../dom.js";
+import { clamp } from "../plane.js";
+import { redraw } from "../redraw.js";
+import { counted, rounded, toValue } from "../values.js";
+import { showStatus } from "./card.js";
+import { paint } from "./paint.js";
+import { pick } from "./pickers.js";
+
+const MOST_CHANNELS = 4096;
+const SMALLEST_TILE = 14;
+const MOST_STRETCH = 6; // a plane thinner than this is drawn this thin
+const GAP = 2;
+const MARGIN = 3;
+const MOST_NAMED = 4;
+
+const card = $("#sheet");
+const canvas = $("canvas", card);
+let shown = null;
+let drawnFrom = [];
+let pointed;
+
+export function drawSheet(scene) {
+  const { plane } = scene;
+  const axis = plane.channelAxis;
+  card.hidden = axis === undefined;
+  if (card.hidden) return;
+
+  const current = plane.index[axis];
+  const first = current - (current % MOST_CHANNELS);
+  const channels = [first, Math.min(first + MOST_CHANNELS, plane.shape[axis])];
+  const tiles = arrange(channels[1] - first, plane.lengths, canvas.parentElement);
+  const wanted = { region: plane.whole, channels, size: sheetPixels(tiles, plane.lengths) };
+  const result = scene.undecided ? {} : askForPicture(scene, "sheet", wanted);
+  const picture = result.answer;
+  showStatus(card, scene, result);
+  shown = picture && { axis, first, tiles };
+
+  const inputs = [picture, current, tiles.columns, ...tiles.size, devicePixelRatio];
+  if (inputs.some((input, at) => input !== drawnFrom[at])) drawTiles(picture, tiles, plane.lengths, current - first);
+  drawnFrom = inputs;
+
+  const label = plane.labels[axis];
+  const span = `${label} ${first}–${channels[1] - 1}${tiles.count < plane.shape[axis] ? ` of ${counted(plane.shape[axis])}` : ""}`;
+  say($("header .note", card), picture && `${span} · ${picture.range.map((end) => rounded(end, 3)).join(" to ")}`);
+  const figures = picture && !scene.showsError && channelStatistics(scene, channels).answer;
+  const byChannel = figures && figures.version === picture.version ? figures.by : [];
+  const pointedAt = pointed === undefined ? "" : [`${label}=${pointed}`, ...telling(byChannel[pointed - first])].join(" · ");
+  $("footer", card).textContent = pointedAt || suspects(byChannel, first);
+}
+
+/** The columns that make the tiles largest. If they would be too small even so, the card scrolls. */
+function arrange(count, [height, width], { clientWidth, clientHeight }) {
+  const aspect = clamp(height / width, 1 / MOST_STRETCH, MOST_STRETCH);
+  const [across, down] = [clientWidth, clientHeight].map((pixels) => pixels - 2 * MARGIN + GAP);
+  let best = SMALLEST_TILE;
+  for (let columns = 1; columns <= count; columns++) {
+    best = Math.max(best, Math.floor(Math.min(across / columns - GAP, (down / Math.ceil(count / columns) - GAP) / aspect)));
+  }
+  const columns = clamp(Math.floor(across / (best + GAP)), 1, count);
+  return { count, columns, size: [Math.max(1, Math.floor(best * aspect)), best] };
+}
+
+/** The `size` at which no tile of the service's roughly square sheet has more pixels than ours. */
+function sheetPixels({ count, size }, lengths) {
+  const shrink = Math.max(1, ...lengths.map((length, side) => Math.ceil(length / (size[side] * devicePixelRatio))));
+  const spans = lengths.map((length, side) => {
+    const tiles = clamp(Math.ceil(Math.sqrt((count * lengths[1 - side]) / length)), 1, count);
+    return tiles * (Math.ceil(length / shrink) + 1) - 1;
+  });
+  return Math.max(...spans);
+}
+
+function drawTiles(picture, { count, columns, size }, cells, current) {
+  const cornerOf = (tile) => [Math.floor(tile / columns), tile % columns].map((place, side) => MARGIN + place * (size[side] + GAP));
+  const [height, width] = [Math.ceil(count / columns), columns].map((tiles, side) => tiles * (size[side] + GAP) - GAP + 2 * MARGIN);
+  const context = blankCanvas(canvas, width, height);
+  Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
+  if (!picture) return;
+  const pitch = cells.map((length) => Math.ceil(length / picture.shrink) + 1);
+  for (let tile = 0; tile < count; tile++) {
+    const place = [Math.floor(tile / picture.columns), tile % picture.columns];
+    const source = (picture.transposed ? place.toReversed() : place).map((at, side) => at * pitch[side]);
+    paint(context, picture, { source, cells, corner: cornerOf(tile), size });
+  }
+  outline(context, ...cornerOf(current).toReversed(), ...size.toReversed());
+}
+
+function telling(figures) {
+  if (!figures) return [];
+  const moments = ["min", "max", "mean"].filter((key) => figures[key] !== null);
+  return [...moments.map((key) => `${key} ${rounded(toValue(figures[key]))}`), ...(figures.nan ? [`${counted(figures.nan)} NaN`] : [])];
+}
+
+/** Names the channels that people come to look for. */
+function suspects(byChannel, first) {
+  const kinds = { "NaN or ∞ in": (each) => each.first_nonfinite, "All zeros:": (each) => each.zeros === each.count };
+  const lines = Object.entries(kinds).map(([words, holds]) => {
+    const found = byChannel.flatMap((each, tile) => (holds(each) ? [first + tile] : []));
+    const more = found.length > MOST_NAMED ? ` and ${counted(found.length - MOST_NAMED)} more` : "";
+    return found.length && `${words} ${found.slice(0, MOST_NAMED).join(", ")}${more}`;
+  });
+  return lines.filter(Boolean).join(" · ");
+}
+
+function channelAt({ offsetY, offsetX }) {
+  if (!shown) return undefined;
+  const { count, columns, size } = shown.tiles;
+  const [row, column] = [offsetY, offsetX].map((pixels, side) => Math.floor((pixels - MARGIN) / (size[side] + GAP)));
+  const tile = row * columns + column;
+  return row >= 0 && column >= 0 && column < columns && tile < count ? shown.first + tile : undefined;
+}
+
+canvas.onclick = (event) => channelAt(event) !== undefined && pick(shown.axis, channelAt(event));
+canvas.onpointermove = canvas.onpointerleave = (event) => {
+  pointed = event.type === "pointermove" ? channelAt(event) : undefined;
+  redraw();
+};
+new ResizeObserver(redraw).observe(canvas.parentElement);

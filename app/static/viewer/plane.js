@@ -1,0 +1,75 @@
+// Which two axes are drawn, where the cursor is, and how to ask the service for such elements.
+// A cell is [row, column]; a region is [[first row, end], [first column, end]].
+
+export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
+export const covers = (region, cell) => region.every(([start, end], side) => start <= cell[side] && cell[side] < end);
+
+export class Plane {
+  /** `chosen` is text from the URL: whatever of it does not suit the tensor is passed over. */
+  constructor(tensor, other, chosen) {
+    const { shape, layout } = tensor;
+    const all = [...shape.keys()];
+    this.shape = shape;
+    this.named = Boolean(layout);
+    this.labels = all.map((axis) => (layout ? layout[axis].toLowerCase() : `axis ${axis}`));
+
+    const asked = [chosen.rows, chosen.columns].map((text) => all.find((axis) => String(axis) === text));
+    const usable = !asked.includes(undefined) && asked[0] !== asked[1];
+    /** The axes of the rows and the columns; below rank 2, undefined for those that lack. */
+    this.axes = usable ? asked : usualAxes(shape, layout);
+    this.lengths = this.axes.map((axis) => shape[axis] ?? 1);
+    this.transposed = this.axes[0] > this.axes[1];
+    this.pickers = all.filter((axis) => !this.axes.includes(axis) && shape[axis] > 1);
+    this.channelAxis = this.pickers.find((axis) => this.labels[axis] === "c") ?? this.pickers.at(-1);
+
+    const at = chosen.at.split(",").map((text) => Math.trunc(Number(text)) || 0);
+    this.index = shape.map((length, axis) => clamp(at[axis] ?? 0, 0, length - 1));
+    this.cursor = this.axes.map((axis) => this.index[axis] ?? 0);
+    this.whole = this.lengths.map((length) => [0, length]);
+    this.key = `${this.axes} of ${this.indexOf([0, 0])}`;
+
+    // Without names to match by, axes are matched from the last, as leading 1s do not matter.
+    this.byName = Boolean(layout && other?.layout);
+    this.surplus = other && !this.byName ? shape.length - other.shape.length : 0;
+  }
+
+  /** The index in the whole tensor. */
+  indexOf(cell) {
+    return this.index.map((position, axis) => cell[this.axes.indexOf(axis)] ?? position);
+  }
+
+  /** As "n=0 h=3 w=4 c=5", or "[0, 3, 4, 5]". */
+  spell(index) {
+    if (!this.named) return `[${index.join(", ")}]`;
+    return index.map((position, axis) => `${this.labels[axis]}=${position}`).join(" ");
+  }
+
+  /** The query parameters for a region; with `channels`, for that span of the channel axis. */
+  selection(region, channels) {
+    const items = this.indexOf(region.map((span) => span.join(":")));
+    if (channels) items[this.channelAxis] = channels.join(":");
+    if (this.byName) return Object.fromEntries(items.map((item, axis) => [this.labels[axis], item]));
+    return { index: ["...", ...items.slice(Math.max(this.surplus, 0))].join(",") };
+  }
+
+  /** Where a cell lies among a region's elements, which come in the tensor's own order. */
+  offset(region, cell) {
+    const [slow, fast] = this.transposed ? [1, 0] : [0, 1];
+    const [start, end] = region[fast];
+    return (cell[slow] - region[slow][0]) * (end - start) + cell[fast] - start;
+  }
+}
+
+function usualAxes(shape, layout) {
+  const rank = shape.length;
+  const image = ["H", "W"].map((letter) => layout?.indexOf(letter) ?? -1);
+  if (!image.includes(-1) && image.some((axis) => shape[axis] > 1)) return image;
+  if (rank < 2) return [undefined, rank ? 0 : undefined];
+  const [height, width, last] = shape.slice(-3);
+  const channelsLast = width > 1 && width !== last && (height === width || (last <= 4 && Math.min(height, width) > 4));
+  if (rank > 2 && !layout && channelsLast) return [rank - 3, rank - 2];
+  const long = [...shape.keys()].filter((axis) => shape[axis] > 1);
+  if (long.length > 1) return long.slice(-2);
+  return long[0] === 0 ? [1, 0] : [0, long[0] ?? 1];
+}
