@@ -1,25 +1,30 @@
 """Loading many tensors at once."""
 
-import io
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import orjson
 from fastapi import APIRouter, Query
 
 from app.http.answers import Answer
 from app.http.call import Call
+from app.http.pieces import Pieces
 from app.openapi import gives, json_of, takes
 from app.routes.describing import descriptor
 from app.schemas.answers import Loaded
 from app.schemas.queries import ArchiveQuery
 from core.archives import ArchiveResult, archive_members, load_members
-from core.formats.member import Members
+from core.formats.member import Members, Skipped
 from core.formats.stream import Stream
 from core.loader import LoadOptions
 from core.storage.folder import DataFolder
 
 router = APIRouter(tags=["Whole models"])
+
+_MEMBERS_A_PIECE = 1000
+
+T = TypeVar("T")
 
 
 @router.post(
@@ -40,7 +45,10 @@ async def load_archive(call: Call, query: Annotated[ArchiveQuery, Query()]) -> A
     def work(members: Members, size: int | None = None) -> Answer:
         with closing(members):
             result = load_members(store, members, query.prefix, options, size or 0)
-        return Answer(_as_json(result, store.folder))
+        pieces = _as_json(result, store.folder)
+        if len(result.loaded) + len(result.skipped) <= _MEMBERS_A_PIECE:
+            return Answer(b"".join(pieces))
+        return Pieces(call.service, pieces)
 
     def from_body(stream: Stream, _wait: bool) -> Answer:
         return work(archive_members(store, stream), stream.size)
@@ -50,16 +58,19 @@ async def load_archive(call: Call, query: Annotated[ArchiveQuery, Query()]) -> A
     return await call.service.in_thread(work, (await call.source()).members(store, query.source))
 
 
-def _as_json(result: ArchiveResult, folder: DataFolder) -> bytes:
-    """One descriptor at a time: as dicts, 100,000 of them would take 100 MB."""
-    out = io.BytesIO()
-    out.write(b'{"loaded":[')
-    for count, tensor in enumerate(result.loaded):
-        out.write(b"," * bool(count) + orjson.dumps(descriptor(tensor, folder)))
-    skipped = [{"name": _printable(name), "detail": detail} for name, detail in result.skipped]
-    out.write(b'],"skipped":%b}' % orjson.dumps(skipped))
-    return out.getvalue()
+def _as_json(result: ArchiveResult, folder: DataFolder) -> Iterator[bytes]:
+    yield b'{"loaded":['
+    yield from _entries(result.loaded, lambda tensor: descriptor(tensor, folder))
+    yield b'],"skipped":['
+    yield from _entries(result.skipped, _skipped)
+    yield b"]}"
 
 
-def _printable(name: str) -> str:
-    return name.encode(errors="backslashreplace").decode()
+def _entries(members: Sequence[T], as_json: Callable[[T], object]) -> Iterator[bytes]:
+    for start in range(0, len(members), _MEMBERS_A_PIECE):
+        some = members[start : start + _MEMBERS_A_PIECE]
+        yield b"," * bool(start) + b",".join([orjson.dumps(as_json(member)) for member in some])
+
+
+def _skipped(member: Skipped) -> dict[str, str]:
+    return {"name": member.name.encode(errors="backslashreplace").decode(), "detail": member.detail}

@@ -22,7 +22,7 @@ from core.inspection.picture import Drawing, draw
 from core.inspection.scale import GAP, LEVELS, NAN, NEGINF, POSINF
 from core.inspection.statistics import summarize
 from core.reader import Reader
-from core.storage.waiting import WouldWait, is_quick
+from core.storage.waiting import is_quick
 from core.tensor import TensorInfo
 
 router = APIRouter(prefix="/v1", tags=["Inspect"])
@@ -46,19 +46,17 @@ _IMAGE_HEADERS = VERSION_HEADER | {
 async def stats(call: Call, name: Name, query: Annotated[StatsQuery, Query()]) -> Answer:
     """As NumPy gives them in float64, over the finite values; the others are counted and located.
     Of complex numbers, the magnitudes are taken."""
+    with await call.service.read(name) as lock:
+        tensor = lock.tensor.reader.dequantized() if query.dequantize else lock.tensor.reader
+        part = Part.of(tensor, call.selection, query.layout)
 
-    def work(wait: bool) -> Answer:
-        with call.service.store.read(name, wait) as lock:
-            tensor = lock.tensor.reader.dequantized() if query.dequantize else lock.tensor.reader
-            part = Part.of(tensor, call.selection, query.layout)
-            if not (
-                wait or (is_quick(part.reader.info) and not (query.by or query.top or query.bins))
-            ):
-                raise WouldWait
+        def work() -> Answer:
             figures = summarize(part, call.service.limits, query.bins, query.top, query.by)
-        return json_answer({**figures, "version": lock.status.version})
+            return json_answer({**figures, "version": lock.status.version})
 
-    return await call.service.soon(work)
+        if is_quick(part.reader.info) and not (query.by or query.top or query.bins):
+            return work()
+        return await call.service.in_thread(work)
 
 
 @router.post(

@@ -69,7 +69,7 @@ class Registration(Strict):
     parent: str | None = Field(None, description="Makes a sub-tensor: a box in this tensor.")
     origin: PerAxis | None = Field(None, description="The box's first element in the parent.")
     quantization: Annotated[QuantizationBody | None, _QUANTIZATION] = None
-    fill: Value = Field(None, description="A first write of the whole buffer, padding included.")
+    fill: Value | None = Field(None, description="A first write: the whole buffer, padding too.")
 
 
 class NewValue(Strict):

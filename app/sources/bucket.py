@@ -1,5 +1,6 @@
 """An S3 prefix as a source. The usual AWS_* variables give the endpoint and the credentials."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -12,6 +13,7 @@ from core.errors import Busy, Forbidden, InvalidRequest, quoted
 from core.formats.stream import Stream
 
 _PIECE_BYTES = 1 << 20
+_REFUSAL = re.compile("status code: 40[13]")  # a refused list has no exception class of its own
 
 
 class BucketSource(Source):
@@ -20,10 +22,10 @@ class BucketSource(Source):
             self._bucket = S3Store.from_url(
                 url.rstrip("/"),
                 retry_config={"max_retries": 3},
-                # `timeout` covers a whole body, however large; only standing still is a fault.
                 client_options={
-                    "timeout": timedelta(days=1),
+                    "timeout": timedelta(days=1),  # it covers a whole body, however large
                     "read_timeout": timedelta(seconds=stall_seconds),
+                    "allow_http": True,  # only an endpoint that says http:// goes without TLS
                 },
             )
         except (exceptions.BaseError, ValueError) as error:
@@ -71,9 +73,12 @@ def _explained(path: str) -> Iterator[None]:
         yield
     except (FileNotFoundError, exceptions.InvalidPathError):
         raise missing(path) from None
-    except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
-        raise Forbidden(f"the bucket refuses {quoted(path)}; check the AWS_* credentials") from None
     except exceptions.BaseError as error:
+        if _REFUSAL.search(_summary(error)):
+            raise Forbidden(
+                f"the bucket refuses {quoted(path)}; check that the AWS_* credentials may list "
+                "and get its objects"
+            ) from None
         raise Busy(f"the bucket gave no {quoted(path)}: {_summary(error)}; try again") from None
 
 

@@ -37,3 +37,11 @@ def curl(server, target, *options):
     body, _, last = output.rpartition(b"\n")
     status, _, kind = last.decode().partition(" ")
     return httpx.Response(int(status), headers={"content-type": kind}, content=body)
+
+
+def client_of(address, headers=None, **transport):
+    """`transport` may give `uds`, or the `local_address` to connect from."""
+    through = httpx.HTTPTransport(verify=False, **transport)  # no TLS here: skip loading the CAs
+    return httpx.Client(
+        base_url=address, headers=headers, transport=through, timeout=60, trust_env=False
+    )
