@@ -1,0 +1,1 @@
+"""Starting servers, talking to them, and timing them side by side."""
