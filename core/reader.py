@@ -19,7 +19,7 @@ _POSITIONAL_AXES = {0: "", 3: "hwc", 4: "nhwc"}
 class Reader:
     """Reads a tensor in any buffer. With `dequantize`, it gives real values as float32."""
 
-    __slots__ = ("_array", "_buffer", "_quantization", "info")
+    __slots__ = ("_array", "_buffer", "_positional", "_quantization", "info")
 
     def __init__(self, info: TensorInfo, buffer: Buffer, dequantize: bool = False) -> None:
         if dequantize and info.quantization is None:
@@ -28,6 +28,7 @@ class Reader:
         self._buffer = buffer
         self._array = info.view(buffer)
         self._quantization = info.quantization if dequantize else None
+        self._positional: Array | None = None  # the axes as N, H, W, C, once `at` has been called
 
     @property
     def shape(self) -> Shape:
@@ -39,7 +40,17 @@ class Reader:
 
     def at(self, *coordinates: int, **by_name: int) -> Number:
         """at(n, h, w, c) or at(h, w, c), whatever the stored order; or any axes by name."""
-        return self.item(self._point(coordinates, by_name))
+        if self._positional is not None and len(coordinates) == 4 and not by_name:
+            n, h, w, c = coordinates
+            try:
+                if n >= 0 and h >= 0 and w >= 0 and c >= 0:
+                    return self._positional.item(coordinates)  # type: ignore[no-any-return]
+            except (IndexError, OverflowError, ValueError):
+                pass  # the long way finds the words for it
+        value = self.item(self._point(coordinates, by_name))
+        if self._positional is None and len(coordinates) == 4 and self._quantization is None:
+            self._positional = arranged(self.info, "NHWC").view(self._buffer)
+        return value
 
     def item(self, index: tuple[int, ...]) -> Number:
         """The element at an index in the tensor's own order, by NumPy's rules."""

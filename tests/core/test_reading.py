@@ -51,7 +51,8 @@ def test_explicit_strides_read_as_numpy_reads_them(seed):
 def test_positional_coordinates_are_nhwc_in_any_stored_order():
     nchw = counting((2, 3, 4, 5))
     reader = arrays.reader_of(nchw, "NCHW")
-    assert reader.at(1, 3, 4, 2) == nchw[1, 2, 3, 4]
+    for n, c, h, w in np.ndindex(nchw.shape):
+        assert reader.at(n, h, w, c) == nchw[n, c, h, w]
     assert reader.at(3, 4, 2) == nchw[0, 2, 3, 4]
     assert arrays.reader_of(nchw[1], "CHW").at(3, 4, 2) == nchw[1, 2, 3, 4]
 
@@ -59,6 +60,7 @@ def test_positional_coordinates_are_nhwc_in_any_stored_order():
 @pytest.mark.parametrize("c", [-1, 5, 2**63, 2**70])
 def test_a_coordinate_outside_is_named(c):
     reader = arrays.reader_of(counting((2, 3, 4, 5)), "NHWC")
+    assert reader.at(0, 0, 0, 1) == reader.at(0, 0, 0, 1) == 2
     with pytest.raises(TensorError, match=f"c={c} is outside .* from 0 to 4"):
         reader.at(0, 0, 0, c)
 
