@@ -60,9 +60,10 @@ class DataFolder:
         return fd
 
     def remove_buffer(self, file: str) -> None:
-        if self._has_shm_names:
+        path = self.buffer_path(file)
+        if self._has_shm_names and (self.shm_key(file) or not os.path.exists(path)):
             disk.remove(SHARED_MEMORY + _shm_key(file))
-        disk.remove(self.buffer_path(file))
+        disk.remove(path)
 
     def shm_key(self, file: str) -> str | None:
         """In a copy of a folder, the names are still those of the original's files."""

@@ -29,3 +29,10 @@ def hooked(tmp_path_factory):
 def store(shm_path):
     with Store(shm_path / "data") as opened:
         yield opened
+
+
+@pytest.fixture
+def other(store):
+    """A second worker on the same folder."""
+    with Store(store.folder.path) as opened:
+        yield opened

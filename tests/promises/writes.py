@@ -1,5 +1,6 @@
 """Every kind of write, the folder that each starts from, and what NumPy says it must give."""
 
+import io
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,11 +11,11 @@ import numpy as np
 
 from core import Selection, define
 from core.archives import archive_members, load_members
-from core.errors import NotLoaded
+from core.errors import NotFound, NotLoaded
 from core.formats.npy import open_npy
 from core.formats.stream import Stream
 from core.loader import LoadOptions
-from tests.support.api import npy, npz
+from tests.support.api import assert_same, npy, npz
 
 SHAPE = (1, 20, 20, 4)  # more than a page, so that a buffer's start and its trailer can part
 OLD = np.arange(1600, dtype="f4").reshape(SHAPE)
@@ -27,6 +28,25 @@ PADDING = ((0, 0), (1, 1), (1, 1), (0, 0))
 def put(store, name, array, stream=None, **options):
     file = open_npy(stream or Stream.of(npy(array)), store.limits)
     return store.load(name, file, LoadOptions(**options))
+
+
+class _Interrupted(io.BytesIO):
+    """A body in whose last bytes something else happens."""
+
+    def __init__(self, data, meanwhile):
+        super().__init__(data)
+        self._meanwhile, self._last = meanwhile, len(data) - 100
+
+    def readinto(self, buffer):
+        count = super().readinto(buffer)
+        if self.tell() > self._last and self._meanwhile:
+            self._meanwhile, meanwhile = None, self._meanwhile
+            meanwhile()
+        return count
+
+
+def put_while(store, name, array, meanwhile, **options):
+    return put(store, name, None, Stream(_Interrupted(npy(array), meanwhile)), **options)
 
 
 def put_archive(store, archive, **options):
@@ -105,14 +125,26 @@ WRITES = {
 }
 
 
+def state(store, name):
+    """A tensor's version and values, or None if there is none of that name."""
+    try:
+        with store.read(name) as lock:
+            return lock.status.version, lock.tensor.reader.array().copy()
+    except NotLoaded:
+        return 0, None
+    except NotFound:
+        return None
+
+
+def assert_state(store, name, version, values):
+    found_version, found_values = state(store, name)
+    assert found_version == version, f"{name} is at version {found_version}, not {version}"
+    assert_same(found_values, values)
+
+
 def outcome(store, kind):
     """Whether the folder is wholly "old" or wholly "new". Anything else fails."""
-    found = {}
-    for name in (*BEFORE, "new"):
-        if store.catalog.find(name):
-            found[name] = (0, None)
-            with suppress(NotLoaded), store.read(name) as lock:
-                found[name] = lock.status.version, lock.tensor.reader.array().copy()
+    found = {name: state(store, name) for name in (*BEFORE, "new")}
     for label, wanted in (("old", BEFORE), ("new", BEFORE | WRITES[kind].changes)):
         if _comparable(found) == _comparable(wanted):
             return label
@@ -121,15 +153,16 @@ def outcome(store, kind):
 
 def _comparable(tensors):
     return {
-        name: (state[0], state[1] is not None and npy(np.ascontiguousarray(state[1])))
-        for name, state in tensors.items()
-        if state
+        name: (pair[0], pair[1] is not None and npy(np.ascontiguousarray(pair[1])))
+        for name, pair in tensors.items()
+        if pair
     }
 
 
-def assert_nothing_leaked(store):
+def assert_nothing_leaked(store, *other_workers):
     """After the chores, only the registered tensors have files, mappings and descriptors."""
-    store.tidy(0)
+    for worker in (store, *other_workers):
+        worker.tidy(0)
     folder, entries = store.folder, store.catalog.page("", "", 1000)
     assert os.listdir(folder.staging) == [], "a journal is left"
     assert set(os.listdir(folder.buffers)) == {entry.file for entry in entries}, "a buffer is left"

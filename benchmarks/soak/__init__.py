@@ -1,0 +1,1 @@
+"""Mixed load on two workers with random kills, every answer checked: python -m benchmarks.soak."""

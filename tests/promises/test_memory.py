@@ -1,0 +1,152 @@
+"""Promise 6: a request needs under 128 MiB, and a worker bounds its files and mappings.
+
+With FULL_SIZE=1 the tensor has 2.5 GiB and the archive 100,000 members, which takes minutes.
+"""
+
+import io
+import itertools
+import json
+import os
+import re
+import threading
+import zipfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from core.formats.npy import npy_header
+from tests.promises.writes import held_files
+from tests.support.api import npy, ok, register, url
+
+MIB = 1 << 20
+PROMISED_MIB = 128
+FULL_SIZE = bool(os.environ.get("FULL_SIZE"))
+TENSOR_MIB, MEMBERS = (2560, 100_000) if FULL_SIZE else (256, 2_000)
+SHAPE = (1, 4 * TENSOR_MIB, 1024, 64)  # of float32
+
+
+@contextmanager
+def heap_stays_small(server, label, since_mib):
+    """Anonymous memory is the heap; buffers and staged files are mapped files."""
+    samples, done = [], threading.Event()
+
+    def sample():
+        while not done.wait(0.002):
+            samples.append(heap_mib(server))
+
+    (sampler := threading.Thread(target=sample)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        sampler.join()
+    growth = max([heap_mib(server), *samples]) - since_mib
+    print(f"{growth:4} MiB  {label}")
+    assert growth < PROMISED_MIB, label
+
+
+def heap_mib(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(r"RssAnon:\s+(\d+)", status)[1]) >> 10
+
+
+def elements(shape=SHAPE, dtype="f4"):
+    piece = (np.arange(MIB // 4) % 7).astype(dtype).tobytes()
+    return [piece] * (int(np.prod(shape)) // (MIB // 4))
+
+
+def file(shape=SHAPE, dtype="f4", fortran=False):
+    header = npy_header(np.dtype(dtype), shape)
+    return [header.replace(b"False", b"True ") if fortran else header, *elements(shape, dtype)]
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(out := io.BytesIO(), "w", method, compresslevel=1) as archive:
+        for name, pieces in members:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                member.writelines(pieces)
+    return out.getvalue()
+
+
+def safetensors_header(names, shape):
+    size = 4 * int(np.prod(shape))
+    text = json.dumps(
+        {
+            name: {"dtype": "F32", "shape": shape, "data_offsets": [at * size, (at + 1) * size]}
+            for at, name in enumerate(names)
+        }
+    ).encode()
+    return len(text).to_bytes(8, "little") + text
+
+
+def send(server, method, target, pieces=(), headers=None):
+    """The answer is read and thrown away."""
+    length = {"Content-Length": str(sum(map(len, pieces)))}
+    how = {"content": iter(pieces), "headers": length if headers is None else headers}
+    with server.http.stream(method, target, timeout=600, **how) as reply:
+        assert reply.is_success, reply.read()
+        for _ in reply.iter_raw():
+            pass
+
+
+def requests_of_every_route():
+    form = {"Content-Type": "multipart/form-data; boundary=end"}
+    part = b'--end\r\nContent-Disposition: form-data; name="f"; filename="f"\r\n\r\n'
+    nchw, points = (1, 64, SHAPE[1], 1024), np.zeros((250_000, 4), "i8")
+    yield "PUT", url("t", "/data?layout=NHWC"), file(fortran=True)
+    yield "PUT", url("t", "/data"), file(), {}
+    yield "PUT", url("t", "/data"), [part, *file(), b"\r\n--end--\r\n"], form
+    yield "PUT", url("t", "/data?layout=NCHW&cast=true"), file(nchw, "i2")
+    yield "PUT", url("t", "/buffer"), elements()
+    yield "PUT", url("quantized", "/data?quantize=true"), file()
+    yield "POST", "/v1/load", [zipped([("t", file())])]
+    yield "POST", "/v1/load", [safetensors_header(["t"], SHAPE), *elements()]
+    for tail in ("/data", "/data?layout=NCHW", "/buffer", "/stats?bins=65536&top=1000&by=c"):
+        yield "GET", url("t", tail)
+    yield "GET", url("t", "/data?format=json&h=:15")
+    yield "GET", url("t", "/image")
+    yield "GET", url("t", "/image?with=quantized")
+    yield "GET", url("quantized", "/data?dequantize=true")
+    yield "POST", url("t", "/compare?layout=NCHW"), file(nchw)
+    yield "POST", url("t", "/compare?with=quantized")
+    yield "POST", url("t", "/at"), [json.dumps({"index": [[0] * 4] * 500_000}).encode()]
+    many = 16_000_000 if FULL_SIZE else 5_000_000
+    header = npy_header(points.dtype, (many, 4))
+    yield "POST", url("t", "/at"), [header, *[points.tobytes()] * (many // len(points))]
+    yield "DELETE", url("t")
+    yield "PUT", url("t"), [json.dumps({"dtype": "float32", "shape": SHAPE, "fill": 1}).encode()]
+
+
+def test_no_route_follows_the_tensors_size(start_server):
+    server = start_server()
+    quantization = {"scale": [0.5] * 64, "zero_point": [0] * 64, "axis": 3}
+    register(server.http, "quantized", dtype="int8", shape=SHAPE, quantization=quantization)
+    at_rest = heap_mib(server)
+    for request in requests_of_every_route():
+        with heap_stays_small(server, " ".join(request[:2]), at_rest):
+            send(server, *request)
+
+
+@pytest.mark.parametrize("form", ["npz", "safetensors"] if FULL_SIZE else ["npz"])
+def test_many_tensors_under_a_low_limit_on_open_files(start_server, form):
+    def archive(columns):
+        values = np.arange(2 * columns, dtype="f4").reshape(2, columns)
+        if form == "npz":
+            return [zipped(zip(names, itertools.repeat([npy(values)])), zipfile.ZIP_STORED)]
+        return [safetensors_header(names, values.shape), values.tobytes() * len(names)]
+
+    names = [f"model.layers.{number}.self_attn.q_proj.weight" for number in range(MEMBERS)]
+    server = start_server(prefix=["prlimit", "--nofile=1024:1024"])
+    at_rest = heap_mib(server)
+    for label, columns in [("first load", 3), ("reload", 3), ("replace", 4)]:
+        with heap_stays_small(server, f"{label} of {MEMBERS} members", at_rest):
+            send(server, "POST", "/v1/load?replace=true", archive(columns))
+    for name in names[:: MEMBERS // 1000]:
+        assert ok(server.http.get(url(name, "/at?index=1,3"))).json() == {"value": 7, "version": 1}
+    assert len(held_files(server.process.pid, server.data_dir)) < 512
+    with heap_stays_small(server, f"delete of {MEMBERS} tensors", at_rest):
+        reply = server.http.delete("/v1/tensors?prefix=model.", timeout=600)
+    assert ok(reply).json() == {"deleted": MEMBERS}
+    assert os.listdir(server.data_dir / "buffers") == []
