@@ -23,8 +23,8 @@ def clean_environment(**extra):
 class Server:
     """Listens on a free loopback port. `prefix` is a command to run it under, such as prlimit."""
 
-    def __init__(self, data_dir, *options, token=None, env=None, prefix=()):
-        self.data_dir, self.token = Path(data_dir), token
+    def __init__(self, data_dir, *options, token=None, env=None, prefix=(), cwd=ROOT):
+        self.data_dir, self.token, self._cwd = Path(data_dir), token, cwd
         self._command = [*prefix, sys.executable, "-m", "app", "serve", "--data-dir", data_dir]
         self._command += ["--port", 0, *options, *(["--token", token] if token else [])]
         self._env = clean_environment(**(env or {}))
@@ -40,7 +40,7 @@ class Server:
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
             list(map(str, self._command)),
-            cwd=ROOT,
+            cwd=self._cwd,
             env=self._env,
             stdout=self._log,
             stderr=self._log,
