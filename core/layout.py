@@ -36,6 +36,15 @@ def named(info: TensorInfo, layout: str | None) -> TensorInfo:
     return replace(info, layout=layout)
 
 
+def check_own_order(info: TensorInfo, layout: str | None) -> None:
+    """Whoever gives positions and another layout means them in that order, which they are not."""
+    if layout is not None and info.layout not in (None, layout):
+        raise InvalidRequest(
+            f"positions are in {info.name}'s own order, {info.layout}, not in layout={layout}; "
+            "leave layout= out, or give the coordinates by axis name"
+        )
+
+
 def arranged(info: TensorInfo, layout: str) -> TensorInfo:
     """The axes in `layout`'s order. An axis that only one side names has length 1."""
     own = info.layout or ""

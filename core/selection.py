@@ -83,6 +83,8 @@ class Selection:
 
 
 def parse_index(text: str) -> tuple[Item | EllipsisType, ...]:
+    if text[:1] + text[-1:] in ("[]", "()"):  # as pasted from an answer, or from Python
+        text = text[1:-1]
     parts = text.removesuffix(",").split(",") if text else []
     return tuple(... if part.strip() == "..." else parse_item("index", part) for part in parts)
 

@@ -103,7 +103,7 @@ class Gateway:
             template, names = _NAMED + b"{name}" + slash + rest, (check_name(decoded(name)),)
         methods = self._by_path.get(template)
         if methods is None:
-            hint = "write a / in a tensor's name as %2F" if names else "/docs lists the routes"
+            hint = "/docs lists the routes" + ", and a / in a name is written %2F" * len(names)
             raise NotFound(f"there is no route {quoted(raw_path.decode('latin1'))}; {hint}")
         operation = methods.get("GET" if method == "HEAD" else method)
         if operation is None:

@@ -39,7 +39,7 @@ def check_json_values(shape: Shape, limits: Limits, way_out: str) -> None:
 def json_values(array: Array) -> orjson.Fragment:
     """Nested lists of the exact values, spelled as `core.values.spelled` does."""
     if not array.size:
-        return orjson.Fragment(orjson.dumps(np.empty(array.shape).tolist()))
+        return orjson.Fragment(orjson.dumps(array.tolist()))
     values = widened(array.reshape(-1)).reshape(1, *array.shape)  # orjson takes no 0-d array
     if array.dtype.kind == "c":
         values = np.stack([values.real, values.imag], axis=-1)

@@ -21,6 +21,7 @@ from app.schemas.queries import Name, PointQuery, PointsQuery, WritePointQuery
 from core.definition import define
 from core.formats.npy import MAGIC, open_npy
 from core.formats.stream import Stream
+from core.layout import check_own_order
 from core.points import columns_by_name, gather_rows, read_points
 from core.reader import Reader
 from core.selection import Selection
@@ -53,7 +54,7 @@ def read_element(
 ) -> Answer:
     lock = store.read(name, wait)
     try:
-        reader = _reader(lock, query)
+        reader = _reader(lock, query, selection.index is not None)
         value = reader.item(selection.point(reader.info))
     finally:
         lock.release()
@@ -84,7 +85,7 @@ async def at_many(call: Call, name: Name, query: Annotated[PointsQuery, Query()]
             file, tensor = open_npy(stream, store.limits), store.describe(name, wait).entry.info
             points = read_points(file, tensor, store.limits, scratch.empty)
             with store.read(name, wait) as lock:
-                reader = _reader(lock, query)
+                reader = _reader(lock, query, by_position=True)
                 gather_rows(reader, points, values := scratch.empty((len(points),), reader.dtype))
             found = Reader(define(values.dtype, values.shape, name=name), values)
             return array_answer(call.service, found, lock.status.version, True, keep, None)
@@ -94,7 +95,7 @@ async def at_many(call: Call, name: Name, query: Annotated[PointsQuery, Query()]
         for column in lists.values():
             check_json_values(column.shape[:1], store.limits, "send the points as a .npy")
         with store.read(name, wait) as lock:
-            reader = _reader(lock, query)
+            reader = _reader(lock, query, "index" in lists)
             if (rows := lists.get("index")) is None:
                 values = reader.gather(columns_by_name(reader.info, lists))
             else:
@@ -122,6 +123,8 @@ async def write_at(call: Call, name: Name, query: Annotated[WritePointQuery, Que
 
     def work(stream: Stream, wait: bool) -> Answer:
         value = validated(NewValue, read_json(stream, store.limits), "JSON field").value
+        if call.selection.index is not None and query.layout is not None:
+            check_own_order(store.describe(name, wait).entry.info, query.layout)
         stored, tensor = store.write_element(
             name, call.selection, value, layout=query.layout, if_version=query.if_version, wait=wait
         )
@@ -130,9 +133,11 @@ async def write_at(call: Call, name: Name, query: Annotated[WritePointQuery, Que
     return await call.consume(work, _QUICK_BODY_BYTES)
 
 
-def _reader(lock: Lock, query: PointQuery | PointsQuery) -> Reader:
+def _reader(lock: Lock, query: PointQuery | PointsQuery, by_position: bool) -> Reader:
     reader = lock.tensor.reader
     if query.layout is not None:
+        if by_position:
+            check_own_order(reader.info, query.layout)
         reader = reader.named(query.layout)
     return reader.dequantized() if query.dequantize else reader
 
