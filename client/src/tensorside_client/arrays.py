@@ -39,9 +39,7 @@ def as_array(data: object) -> Array:
         raise InvalidRequest("a masked array would lose its mask; send array.filled(VALUE)")
     array = np.asarray(data)
     dtype = array.dtype
-    if _is_builtin(dtype) and (
-        dtype.kind in "biufc" or (dtype.kind == "V" and dtype.names is None)
-    ):
+    if _is_builtin(dtype) and dtype.kind in "biufcV" and dtype.names is None:
         return array
     # Any other type of ml_dtypes would travel as void too, and be taken for one of these.
     if dtype.name in SMALL_FLOATS and dtype.isnative:

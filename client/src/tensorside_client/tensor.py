@@ -263,6 +263,7 @@ class Tensor:
     def image(
         self,
         *,
+        by: str | int | None = None,
         rgb: bool = False,
         colormap: str | None = None,
         vmin: float | None = None,
@@ -274,10 +275,10 @@ class Tensor:
         index: Index | None = None,
         **axes: Item,
     ) -> Image:
-        """A heat map of two axes, or a sheet of three; with `against`, of the absolute error."""
+        """A heat map of two axes, or a sheet of three along `by`; with `against`, of the error."""
         colours = {"rgb": rgb, "colormap": colormap, "vmin": vmin, "vmax": vmax, "size": size}
         other = None if against is None else self._name_beside(against)
-        options = colours | {"with": other, "layout": layout, "dequantize": dequantize}
+        options = colours | {"by": by, "with": other, "layout": layout, "dequantize": dequantize}
         target = self._target("image", options, selection(index, axes))
         return self._transport.request("GET", target, Image.received)
 
