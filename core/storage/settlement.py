@@ -7,7 +7,7 @@ from contextlib import suppress
 from fcntl import LOCK_EX
 
 from core.dtypes import DTYPES
-from core.errors import Damaged
+from core.errors import Busy, Damaged
 from core.storage import disk
 from core.storage.buffer_file import BufferFile, peek_status
 from core.storage.catalog import Catalog
@@ -30,17 +30,18 @@ class Settlement:
     ) -> dict[str, int]:
         """Finish or undo each marked buffer, and remove the dropped. Gives the new versions."""
         committed = not intent.needs_commit or self._catalog.has_commit(journal.header.write)
-        versions = {}
+        versions, busy = {}, None
         for step in intent.steps:
-            with suppress(Damaged):
+            try:
                 path = self._folder.buffer_path(step.file)
                 if peek_status(path, step.size_bytes).journal == journal.number:
-                    buffer = self._open_buffer(step.file, step.size_bytes)
-                    fd = buffer.lock(LOCK_EX, patience())
-                    try:
-                        versions[step.file] = self.finish(journal, step, buffer, fd, committed)
-                    finally:
-                        buffer.unlock(fd)
+                    versions[step.file] = self._lock_and_finish(journal, step, committed, patience)
+            except Damaged:
+                continue
+            except Busy as error:  # one neighbour's lock must not keep the other buffers marked
+                busy = error.detail
+        if busy:
+            raise Busy(busy)
         self.remove_buffers([step.file for step in intent.steps if self._is_dropped(step)])
         if committed and intent.needs_commit:
             self._catalog.forget_commit(journal.header.write)
@@ -97,6 +98,16 @@ class Settlement:
                 if idle >= idle_seconds or Header.read(journal.fd).write:
                     found.append(number)
         return found
+
+    def _lock_and_finish(
+        self, journal: Journal, step: Step, committed: bool, patience: Callable[[], Patience]
+    ) -> int:
+        buffer = self._open_buffer(step.file, step.size_bytes)
+        fd = buffer.lock(LOCK_EX, patience())
+        try:
+            return self.finish(journal, step, buffer, fd, committed)
+        finally:
+            buffer.unlock(fd)
 
     def _take_over(self, journal: Journal, patience: Callable[[], Patience]) -> None:
         intent = journal.read_intent()

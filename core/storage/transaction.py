@@ -85,7 +85,11 @@ class Transaction:
         journal.announce_new_tensors()
         self._files.append(file := f"{journal.buffer_prefix}{len(self._files)}")
         fd = self._folder.create_buffer(file)
-        self._versions[file] = write_new_buffer(fd, entry.info.size_bytes, contents)
+        try:
+            self._versions[file] = write_new_buffer(fd, entry.info.size_bytes, contents)
+        except BaseException:
+            os.ftruncate(fd, 0)  # whoever keeps the exception keeps the file open
+            raise
         self._added.append(entry := replace(entry, file=file))
         return entry
 

@@ -103,8 +103,10 @@ def requests_of_every_route():
     yield "PUT", url("quantized", "/data?quantize=true"), file()
     yield "POST", "/v1/load", [zipped([("t", file())])]
     yield "POST", "/v1/load", [safetensors_header(["t"], SHAPE), *elements()]
-    for tail in ("/data", "/data?layout=NCHW", "/buffer", "/stats?bins=65536&top=1000&by=c"):
+    for tail in ("/data", "/data?layout=NCHW", "/buffer"):
         yield "GET", url("t", tail)
+    yield "GET", url("t", "/stats?bins=65536&top=65536")
+    yield "GET", url("t", "/stats?bins=15000&top=1000&by=c")
     yield "GET", url("t", "/data?format=json&h=:15")
     yield "GET", url("t", "/image")
     yield "GET", url("t", "/image?with=quantized")

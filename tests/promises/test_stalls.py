@@ -11,17 +11,28 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from http.client import HTTPResponse, IncompleteRead
+from http.client import HTTPResponse
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from core.errors import Busy
+from core.limits import Limits
 from core.storage import Store
 from core.storage.buffer_file import peek_status
 from core.storage.trailer import PENDING
+from core.storage.transaction import Unfinished
 from tests.api.wire import answer_on, begun
-from tests.promises.writes import NEW, OLD, assert_nothing_leaked, assert_state, held_files, put
+from tests.promises.writes import (
+    NEW,
+    OLD,
+    assert_nothing_leaked,
+    assert_state,
+    held_files,
+    put,
+    put_archive,
+)
 from tests.support.api import assert_same, fetch, load, npy, npz, ok, refused, url
 from tests.support.server import Server, wait_until
 
@@ -97,15 +108,12 @@ def test_a_stalled_download_yields_to_writers_and_is_never_mixed(patient, name, 
             assert reply.read() == expected
             return
         load(http, name, ~LARGE) if change == "reload" else ok(http.delete(url(name)))
-        received = b""
-        with pytest.raises((IncompleteRead, ConnectionResetError)):
-            while len(received) < len(expected):
-                received += reply.read(1 << 16) or reply.read() or _cut_short()
-        assert received == expected[: len(received)]
-
-
-def _cut_short():
-    raise IncompleteRead(b"")
+        received = bytearray()
+        with suppress(ConnectionResetError):
+            while piece := reply.read(1 << 16):
+                received += piece
+        assert len(received) < int(reply.headers["content-length"]) == len(expected)
+        assert expected.startswith(received)
 
 
 def test_stalled_clients_are_dropped_and_leave_nothing(start_server):
@@ -113,7 +121,7 @@ def test_stalled_clients_are_dropped_and_leave_nothing(start_server):
     load(server.http, "t", LARGE)
     with (
         stalled_download(server, "t"),
-        stalled_upload(server, "t", ~LARGE[:]) as (reload, _),
+        stalled_upload(server, "t", ~LARGE) as (reload, _),
         stalled_upload(server, "new", LARGE, chunked=True) as (first_load, _),
     ):
         for sock in (reload, first_load):
@@ -145,6 +153,26 @@ def test_a_lock_that_a_neighbour_keeps_gives_busy_for_that_tensor_alone(start_se
             assert ok(http.get(url("t"))).json()["version"] == 1
     assert_same(fetch(http, "t"), OLD)
     refused(http.get(url("new")), "not_found")
+
+
+def test_a_lock_taken_after_an_archives_commit_holds_up_that_buffer_alone(shm_path, monkeypatch):
+    with Store(shm_path, limits=Limits(lock_seconds=0.05)) as store, ExitStack() as locks:
+        entries = [put(store, name, OLD).entry for name in "tu"]
+        first, second = sorted(entries, key=lambda entry: entry.file)
+
+        def commit_and_lock(*arguments, commit=store.catalog.change):
+            path = store.folder.buffer_path(first.file)
+            locks.enter_context(neighbours_lock({"path": path}, fcntl.LOCK_SH))
+            return commit(*arguments)
+
+        with monkeypatch.context() as patch, pytest.raises(Unfinished):
+            patch.setattr(store.catalog, "change", commit_and_lock)
+            put_archive(store, npz(t=NEW, u=NEW))
+        assert_state(store, second.name, 2, NEW)
+        with pytest.raises(Busy):
+            store.read(first.name)
+        locks.close()
+        assert_state(store, first.name, 2, NEW)
 
 
 def test_requests_that_wait_for_a_lock_leave_the_event_loop_free(start_server):
