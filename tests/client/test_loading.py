@@ -146,6 +146,13 @@ def test_registering(client, name):
     assert repr(box) == f"<Tensor '{name}3': float16 (n=1, h=1, w=3, c=4), in '{name}', not loaded>"
 
 
+def test_a_raw_buffer(client, name):
+    tensor = client.register(name, shape=[2, 3], dtype="int16", strides=[0, 2])
+    tensor.write_buffer((row := np.int16([1, 2, 3])).data)
+    assert tensor.read().tolist() == [[1, 2, 3]] * 2
+    assert tensor.read_buffer() == row.tobytes()
+
+
 def test_names_stay_names(client, name):
     names = [f"{name}{tail}" for tail in ["/a/../b", "?x=1&y", " 100%", "#é层", "+%2F"]]
     for number, each in enumerate(names):

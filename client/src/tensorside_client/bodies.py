@@ -20,8 +20,12 @@ COPY_BYTES = 1 << 20
 
 
 def json_body(content: object) -> Body:
-    text = json.dumps(spelled(content)).encode()
-    return Body(len(text), lambda upload: upload.write(text))
+    return bytes_body(json.dumps(spelled(content)).encode())
+
+
+def bytes_body(data: bytes | memoryview) -> Body:
+    view = memoryview(data).cast("B")
+    return Body(len(view), lambda upload: upload.write(view))
 
 
 @contextmanager

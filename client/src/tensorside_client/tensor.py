@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self
 
 from tensorside_client import saving
 from tensorside_client.answers import Comparison, Descriptor, Image, Statistics, number
-from tensorside_client.bodies import Data, Path, data_body
+from tensorside_client.bodies import Data, Path, bytes_body, data_body
 from tensorside_client.errors import InvalidRequest, NotFound, TensorsideError
-from tensorside_client.http import Progress
+from tensorside_client.http import Download, Progress
 from tensorside_client.targets import (
     Index,
     Item,
@@ -179,6 +179,10 @@ class Tensor:
         with saving.replacing(destination) as file:
             self._transport.request("GET", target, partial(saving.copy, file), receiving=progress)
 
+    def read_buffer(self) -> bytes:
+        """The whole buffer, padding included; for a sub-tensor, its parent's."""
+        return self._transport.request("GET", f"{self._path}/buffer", Download.read)
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a download is a copy; attach() maps the tensor without one")
@@ -213,6 +217,11 @@ class Tensor:
         values = indexing.values_for(key, value, self.refresh().shape, self.descriptor["dtype"])
         part = indexing.without_new_axes(key) or (...,)
         self.descriptor = self.client.load(self.name, values, cast=True, index=part).descriptor
+
+    def write_buffer(self, data: bytes | memoryview, *, if_version: int | None = None) -> None:
+        """Exactly `size` bytes: the one way to write a tensor whose elements overlap."""
+        target = self._target("buffer", {"if_version": if_version}, [])
+        self.descriptor = self._transport.json("PUT", target, bytes_body(data))
 
     def delete(self) -> None:
         self.client.delete(self.name)
