@@ -14,7 +14,8 @@ from app.routes.describing import descriptor_answer
 from app.schemas.answers import Data, Descriptor
 from app.schemas.queries import BufferQuery, DataQuery, LoadQuery, Name
 from core.dtypes import NAMES
-from core.formats.npy import open_npy
+from core.errors import BadFile
+from core.formats.npy import MAGIC, open_npy
 from core.formats.stream import Stream
 from core.loader import LoadOptions
 from core.reader import Reader
@@ -115,7 +116,13 @@ async def write_buffer(call: Call, name: Name, query: Annotated[BufferQuery, Que
     """The one way to write a tensor whose elements overlap. Not for sub-tensors."""
 
     def work(stream: Stream, wait: bool) -> Versioned:
-        return call.service.store.write_buffer(name, stream, query.if_version, wait)
+        looks_like_npy = stream.peek(len(MAGIC)) == MAGIC
+        try:
+            return call.service.store.write_buffer(name, stream, query.if_version, wait)
+        except BadFile as error:
+            if looks_like_npy:
+                raise BadFile(f"{error}. It looks like a .npy file: send that to …/data") from None
+            raise
 
     return descriptor_answer(call, await call.consume(work, _quick_bytes(call)))
 

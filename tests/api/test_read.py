@@ -258,6 +258,8 @@ def test_refused_buffers(http, name):
     register(http, f"{name}/a", parent=name, origin=[0], shape=[7])
     assert name in refused(http.put(url(f"{name}/a", "/buffer"), content=bytes(14)), "read_only")
     refused(http.put(url(name, "/buffer?if_version=0"), content=bytes(14)), "conflict")
+    file = npy(np.zeros(7, "int16"))
+    assert "/data" in refused(http.put(url(name, "/buffer"), content=file), "bad_file")
     for size in (0, 13, 15):
         for body in (bytes(size), iter([bytes(size)])):
             detail = refused(http.put(url(name, "/buffer"), content=body), "bad_file")
