@@ -63,3 +63,11 @@ def visit(browser):
             return page
 
         yield open_page
+
+
+@pytest.fixture(scope="module")
+def page(browser, server):
+    """The viewer, in one tab for all the tests of a file."""
+    with _watched_page(browser, server) as shared:
+        shared.goto(server.url)
+        yield shared

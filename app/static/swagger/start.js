@@ -52,6 +52,9 @@ function authorize() {
   if (savedToken()) ui.preauthorizeApiKey("token", savedToken());
 }
 
+// Swagger UI opens links in a new tab, where the viewer would not have the token.
+addEventListener("click", ({ target }) => target.closest(".info .description a")?.removeAttribute("target"));
+
 takeLinkedToken();
 addEventListener("hashchange", () => {
   takeLinkedToken();

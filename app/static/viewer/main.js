@@ -1,5 +1,5 @@
 // Draws the page: panels/ has a module for each part of it, and data/ talks to the service.
-import { catalog, followCatalog } from "./data/catalog.js";
+import { catalog, followCatalog, readCatalog } from "./data/catalog.js";
 import { colours, readColours } from "./data/colours.js";
 import { repeat } from "./data/repeat.js";
 import { Subject } from "./data/subject.js";
@@ -58,6 +58,7 @@ function whyNothingShows({ tensor, problem }) {
 
 $("#refresh").onclick = () => {
   reopen();
+  readCatalog();
   redraw();
 };
 addEventListener("resize", redraw);

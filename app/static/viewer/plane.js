@@ -31,7 +31,9 @@ export class Plane {
 
     // Without names to match by, axes are matched from the last, as leading 1s do not matter.
     this.byName = Boolean(layout && other?.layout);
-    this.surplus = other && !this.byName ? shape.length - other.shape.length : 0;
+    const shared = (axis) => (this.byName ? other.layout.includes(layout[axis]) : axis >= shape.length - other.shape.length);
+    /** Axes of length 1 that the other tensor lacks. A selection for both must leave them out. */
+    this.unshared = other ? all.filter((axis) => !shared(axis)) : [];
   }
 
   /** The index in the whole tensor. */
@@ -49,8 +51,9 @@ export class Plane {
   selection(region, channels) {
     const items = this.indexOf(region.map((span) => span.join(":")));
     if (channels) items[this.channelAxis] = channels.join(":");
-    if (this.byName) return Object.fromEntries(items.map((item, axis) => [this.labels[axis], item]));
-    return { index: ["...", ...items.slice(Math.max(this.surplus, 0))].join(",") };
+    const axes = [...items.keys()].filter((axis) => !this.unshared.includes(axis));
+    if (this.byName) return Object.fromEntries(axes.map((axis) => [this.labels[axis], items[axis]]));
+    return { index: ["...", ...axes.map((axis) => items[axis])].join(",") };
   }
 
   /** Where a cell lies among a region's elements, which come in the tensor's own order. */

@@ -6,7 +6,8 @@ import { finite, state } from "./state.js";
 
 export function sceneOf(subject) {
   const { tensor, other } = subject;
-  const verdict = other ? comparison({ subject, tensor, other }) : { problem: subject.otherProblem };
+  const tolerances = { rtol: state.rtol || undefined, atol: state.atol || undefined };
+  const verdict = other ? comparison(subject, tolerances) : { problem: subject.otherProblem };
   // Regions of two tensors may fit where the wholes do not: only a comparison shows that they pair.
   const compared = Boolean(verdict.answer);
   const showsError = compared && state.show !== "values";

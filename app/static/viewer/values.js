@@ -17,6 +17,8 @@ export function toValues({ dtype, values }) {
 /** Every digit. */
 export function exact(value) {
   if (Array.isArray(value)) return complex(value, exact);
+  // Padded with zeros, such a float would look like an integer that it is not.
+  if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER) return value.toExponential();
   return Object.is(value, -0) ? "-0" : String(value);
 }
 

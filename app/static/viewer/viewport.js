@@ -59,7 +59,7 @@ export class Viewport {
    * the shrinking, since it keeps spikes and NaNs, which a canvas would drop.
    */
   needs() {
-    const shrink = 2 ** Math.max(0, Math.ceil(-Math.log2(this.cellPixels * devicePixelRatio)));
+    const shrink = 2 ** Math.max(0, Math.ceil(-Math.log2(this.cellPixels * devicePixelRatio * 0.99)));
     const whole = this.lengths[0] * this.lengths[1] <= WHOLE_PIXELS * shrink ** 2;
     const step = TILE_PIXELS * shrink;
     const [first, last] = [this.placeOf([0, 0]), this.placeOf(this.size)];

@@ -1,30 +1,21 @@
-// Requests. A refusal is thrown as a Problem, with the service's own words.
+// Requests. A refusal is thrown as an Error, in the service's own words.
 import { parseExact } from "../../shared/exact-json.js";
 import { savedToken } from "../../shared/token.js";
 import { askForToken } from "../panels/token-dialog.js";
-
-export class Problem extends Error {
-  constructor(code, detail) {
-    super(detail);
-    this.code = code;
-  }
-}
 
 export const tensorPath = (name, tail = "") => `v1/tensors/${encodeURIComponent(name)}${tail}`;
 
 /** Parameters that are undefined are left out. */
 export async function request(path, parameters = {}, options = {}) {
   const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value !== undefined));
-  for (;;) {
-    const token = savedToken();
-    const headers = token ? { Authorization: `Bearer ${token}` } : {};
-    const reply = await fetch(`${path}?${query}`, { ...options, headers, cache: "no-store" }).catch(() => {
-      throw new Problem("unreachable", "The service does not answer.");
-    });
-    if (reply.ok) return reply;
-    if (reply.status !== 401) throw await problemOf(reply);
-    if (savedToken() === token) await askForToken(Boolean(token));
-  }
+  const token = savedToken();
+  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const reply = await fetch(`${path}?${query}`, { ...options, headers, cache: "no-store" }).catch(() => {
+    throw new Error("The service does not answer.");
+  });
+  if (reply.status === 401) askForToken(Boolean(token));
+  if (!reply.ok) throw await problemOf(reply);
+  return reply;
 }
 
 export async function requestJson(path, parameters, options) {
@@ -37,8 +28,7 @@ export async function describe(name, options) {
 
 async function problemOf(reply) {
   if (reply.headers.get("content-type") !== "application/problem+json") {
-    return new Problem("unreachable", `Something in front of the service answered ${reply.status} ${reply.statusText}.`);
+    return new Error(`Something in front of the service answered ${reply.status} ${reply.statusText}.`);
   }
-  const { code, detail } = await reply.json();
-  return new Problem(code, detail);
+  return new Error((await reply.json()).detail);
 }

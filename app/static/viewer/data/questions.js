@@ -15,9 +15,11 @@ export function channelStatistics({ subject, tensor, plane, dequantize }, channe
   return wantJson(subject, "channel statistics", tensorPath(tensor.name, "/stats"), parameters);
 }
 
-export function comparison({ subject, tensor, other }) {
-  const path = tensorPath(tensor.name, "/compare");
-  return subject.want("comparison", "", true, (options) => requestJson(path, { with: other.name }, { ...options, method: "POST" }));
+export function comparison(subject, tolerances) {
+  const { tensor, other } = subject;
+  const parameters = { with: other.name, ...tolerances };
+  const ask = (options) => requestJson(tensorPath(tensor.name, "/compare"), parameters, { ...options, method: "POST" });
+  return subject.want("comparison", JSON.stringify(parameters), true, ask);
 }
 
 /** A picture of a region, whose longer side has at most `size` pixels. */
@@ -25,7 +27,7 @@ export function picture(scene, slot, { region, channels, size, range = scene.ran
   const { subject, tensor, plane, dequantize, colormap, showsError } = scene;
   const parameters = {
     ...plane.selection(region, channels),
-    by: channels && plane.channelAxis,
+    by: channels ? plane.channelAxis : plane.unshared.find((axis) => !plane.axes.includes(axis)),
     with: showsError ? scene.other.name : undefined,
     vmin: range[0],
     vmax: range[1],

@@ -1,7 +1,7 @@
 import { redraw } from "../redraw.js";
 
 /** Work that is slow is repeated less often, so that an open page leaves the service free. */
-export const REST_PER_WORK = 4;
+const REST_PER_WORK = 10;
 
 /** Runs `work` now, and again after each rest. Like all drawing, that stops in a hidden tab. */
 export async function repeat(work, leastRestMs, signal) {

@@ -1,10 +1,11 @@
 // The open tensor and the one it is compared with: follows their versions, and keeps the answers.
 import { redraw } from "../redraw.js";
-import { describe, Problem } from "./api.js";
-import { repeat, REST_PER_WORK } from "./repeat.js";
+import { describe } from "./api.js";
+import { repeat } from "./repeat.js";
 
 const POLL_MS = 500;
 const RETRY_MS = 3000;
+const REST_PER_READ = 3; // reads hold a lock, which writers need too
 
 export class Subject {
   tensor = null;
@@ -51,11 +52,10 @@ export class Subject {
       if (after.some((side, at) => side.id !== sides[at].id)) return await this.#poll();
       const [, other] = sides;
       if (other) answer.otherVersions = [other.version, after[1].version];
-      const restUntil = performance.now() + REST_PER_WORK * (performance.now() - started);
+      const restUntil = performance.now() + REST_PER_READ * (performance.now() - started);
       Object.assign(slot, question, { answer, problem: null, restUntil });
     } catch (problem) {
       Object.assign(slot, question, { answer: null, problem, restUntil: performance.now() + RETRY_MS });
-      if (!(problem instanceof Problem || options.signal.aborted)) reportError(problem);
     } finally {
       slot.busy = false;
       redraw();

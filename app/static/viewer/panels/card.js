@@ -14,3 +14,5 @@ export function showStatus(card, { tensor, other }, { answer, problem }) {
 export function versionText({ version, otherVersions }) {
   return otherVersions ? `v${version} against v${[...new Set(otherVersions)].join("–")}` : `v${version}`;
 }
+
+export const shrinkText = ({ shrink }) => (shrink > 1 ? `extremes of ${shrink}×${shrink} blocks` : "");

@@ -20,7 +20,7 @@ export function drawHeading({ name, tensor, other }) {
 }
 
 function facts({ dtype, shape, layout, quantization, padding, parent, origin, contiguous, version }) {
-  const axes = shape.map((length, axis) => (layout ? `${layout[axis].toLowerCase()}\u2009${length}` : length));
+  const axes = shape.map((length, axis) => (layout ? `${layout[axis].toLowerCase()} ${length}` : length));
   const all = [
     dtype,
     axes.join(" × ") || "scalar",

@@ -6,7 +6,7 @@ import { clamp, covers } from "../plane.js";
 import { redraw } from "../redraw.js";
 import { change, state } from "../state.js";
 import { Viewport } from "../viewport.js";
-import { showStatus, versionText } from "./card.js";
+import { showStatus, shrinkText, versionText } from "./card.js";
 import { paint } from "./paint.js";
 import { pick } from "./pickers.js";
 
@@ -30,7 +30,7 @@ export function drawHeatMap(scene) {
   const front = layers.at(-1);
   const picture = front?.meaning === scene.meaning ? front : undefined;
   showStatus(card, scene, { answer: picture, problem });
-  say($("#shrink"), picture?.shrink > 1 && `extremes of ${picture.shrink}×${picture.shrink} blocks`);
+  say($("#shrink"), picture && shrinkText(picture));
 
   const context = blankCanvas(canvas, canvas.clientWidth, canvas.clientHeight);
   for (const layer of layers) {

@@ -4,7 +4,7 @@
  */
 export function paint(context, { bitmap, shrink, transposed }, { source = [0, 0], cells, corner, size }) {
   const asDrawn = (pair) => (transposed ? pair : pair.toReversed());
-  const pixels = cells.map((count) => count / shrink); // the last may stand for fewer elements
+  const pixels = cells.map((count) => Math.ceil(count / shrink));
   context.save();
   if (transposed) context.transform(0, 1, 1, 0, 0, 0);
   context.drawImage(bitmap, ...[source, pixels, corner, size].flatMap(asDrawn));

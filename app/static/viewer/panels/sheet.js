@@ -4,7 +4,7 @@ import { $, blankCanvas, outline, say } from "../dom.js";
 import { clamp } from "../plane.js";
 import { redraw } from "../redraw.js";
 import { counted, rounded, toValue } from "../values.js";
-import { showStatus } from "./card.js";
+import { showStatus, shrinkText } from "./card.js";
 import { paint } from "./paint.js";
 import { pick } from "./pickers.js";
 
@@ -13,7 +13,8 @@ const SMALLEST_TILE = 14;
 const MOST_STRETCH = 6; // a plane thinner than this is drawn this thin
 const GAP = 2;
 const MARGIN = 3;
-const MOST_NAMED = 4;
+const MOST_NAMED = 6;
+const CURRENT_COLOUR = "#ff8a1f";
 
 const card = $("#sheet");
 const canvas = $("canvas", card);
@@ -31,7 +32,7 @@ export function drawSheet(scene) {
   const first = current - (current % MOST_CHANNELS);
   const channels = [first, Math.min(first + MOST_CHANNELS, plane.shape[axis])];
   const tiles = arrange(channels[1] - first, plane.lengths, canvas.parentElement);
-  const wanted = { region: plane.whole, channels, size: sheetPixels(tiles, plane.lengths) };
+  const wanted = { region: plane.whole, channels, size: sheetPixels(tiles, plane) };
   const result = scene.undecided ? {} : askForPicture(scene, "sheet", wanted);
   const picture = result.answer;
   showStatus(card, scene, result);
@@ -43,7 +44,8 @@ export function drawSheet(scene) {
 
   const label = plane.labels[axis];
   const span = `${label} ${first}–${channels[1] - 1}${tiles.count < plane.shape[axis] ? ` of ${counted(plane.shape[axis])}` : ""}`;
-  say($("header .note", card), picture && `${span} · ${picture.range.map((end) => rounded(end, 3)).join(" to ")}`);
+  const scale = picture?.range.map((end) => rounded(end, 3)).join(" to ");
+  say($("header .note", card), picture && [span, scale, shrinkText(picture)].filter(Boolean).join(" · "));
   const figures = picture && !scene.showsError && channelStatistics(scene, channels).answer;
   const byChannel = figures && figures.version === picture.version ? figures.by : [];
   const pointedAt = pointed === undefined ? "" : [`${label}=${pointed}`, ...telling(byChannel[pointed - first])].join(" · ");
@@ -63,13 +65,12 @@ function arrange(count, [height, width], { clientWidth, clientHeight }) {
 }
 
 /** The `size` at which no tile of the service's roughly square sheet has more pixels than ours. */
-function sheetPixels({ count, size }, lengths) {
+function sheetPixels({ count, size }, { lengths, transposed }) {
   const shrink = Math.max(1, ...lengths.map((length, side) => Math.ceil(length / (size[side] * devicePixelRatio))));
-  const spans = lengths.map((length, side) => {
-    const tiles = clamp(Math.ceil(Math.sqrt((count * lengths[1 - side]) / length)), 1, count);
-    return tiles * (Math.ceil(length / shrink) + 1) - 1;
-  });
-  return Math.max(...spans);
+  const [height, width] = transposed ? lengths.toReversed() : lengths;
+  const columns = clamp(Math.ceil(Math.sqrt((count * height) / width)), 1, count);
+  const span = (tiles, length) => tiles * (Math.ceil(length / shrink) + 1) - 1;
+  return Math.max(span(columns, width), span(Math.ceil(count / columns), height));
 }
 
 function drawTiles(picture, { count, columns, size }, cells, current) {
@@ -84,7 +85,7 @@ function drawTiles(picture, { count, columns, size }, cells, current) {
     const source = (picture.transposed ? place.toReversed() : place).map((at, side) => at * pitch[side]);
     paint(context, picture, { source, cells, corner: cornerOf(tile), size });
   }
-  outline(context, ...cornerOf(current).toReversed(), ...size.toReversed());
+  outline(context, ...cornerOf(current).toReversed(), ...size.toReversed(), CURRENT_COLOUR);
 }
 
 function telling(figures) {

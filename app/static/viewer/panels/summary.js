@@ -1,9 +1,13 @@
 // The strips of figures. One that has a place is a button, which takes the cursor there.
 import { statistics } from "../data/questions.js";
-import { $, element, fill } from "../dom.js";
+import { $, element, fill, setField } from "../dom.js";
+import { change, state } from "../state.js";
 import { counted, exact, percent, rounded, toValue } from "../values.js";
 import { showStatus } from "./card.js";
 import { jumpTo } from "./heat-map.js";
+
+const tolerances = [$("#rtol"), $("#atol")];
+for (const field of tolerances) field.onchange = () => change({ [field.id]: field.value.trim() });
 
 export function drawSummary(scene) {
   const of = scene.tensor.dtype.startsWith("complex") ? " |z|" : "";
@@ -23,11 +27,9 @@ export function drawSummary(scene) {
 export function drawComparison(scene) {
   const card = $("#comparison");
   card.hidden = !scene.subject.otherName;
+  for (const field of tolerances) setField(field, state[field.id]);
   drawStrip(card, scene, scene.verdict, (found) => [
-    figure(`against ${scene.other.name}`, found.close ? "close" : "differs", {
-      tone: found.close ? "good" : "bad",
-      whole: "By np.isclose, with rtol 1e-5 and atol 1e-8",
-    }),
+    figure(`against ${scene.other.name}`, found.close ? "close" : "differs", { tone: found.close ? "good" : "bad" }),
     figure("mismatches", percent(found.mismatches, found.count), { whole: counted(found.mismatches) }),
     measure("max error", found.max_abs_error, { place: found.worst.index, action: "Go to the largest error" }),
     measure("max relative", found.max_rel_error),

@@ -1,27 +1,23 @@
-import { savedToken, saveToken } from "../../shared/token.js";
+// Asks for the token. The page then starts anew, from the state in its URL.
+import { saveToken, takeLinkedToken } from "../../shared/token.js";
 import { $ } from "../dom.js";
 
 const dialog = $("#token-dialog");
 const form = $("form", dialog);
-let closed = null;
 
-/** Resolves when there may be a new token. All requests that wait share one dialog. */
 export function askForToken(refused) {
-  closed ??= new Promise((resolve) => {
-    $(".problem", dialog).hidden = !refused;
-    form.reset();
-    dialog.showModal();
-    dialog.onclose = () => {
-      closed = null;
-      resolve();
-    };
-  });
-  return closed;
+  if (dialog.open) return;
+  $(".problem", dialog).hidden = !refused;
+  dialog.showModal();
 }
 
 form.onsubmit = (event) => {
   event.preventDefault();
   saveToken(form.elements.token.value);
-  dialog.close();
+  location.reload();
 };
-addEventListener("hashchange", () => savedToken() && dialog.close());
+addEventListener("hashchange", () => {
+  if (!dialog.open) return;
+  takeLinkedToken();
+  location.reload();
+});
