@@ -215,6 +215,12 @@ def test_a_folder_loads_all_or_none(client, name, tmp_path, fault):
     assert client.tensors(name) == []
 
 
+def test_many_arrays_go_with_their_exact_size(client, name):
+    reports, arrays = [], {"é层": counting((50_000,)), "b": np.zeros(0), "c": np.eye(3).T}
+    client.load_many(arrays, prefix=name, progress=lambda *report: reports.append(report))
+    assert reports[-1][0] == reports[-1][1] > 200_000
+
+
 def test_small_floats_among_many(client, name):
     arrays = {"a": np.ones(2, ml_dtypes.float8_e5m2), "b": np.ones(2, np.uint8)}
     for tensor, array in zip(

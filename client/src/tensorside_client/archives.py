@@ -2,18 +2,20 @@
 
 import os
 import re
-import shutil
+import stat
 import zipfile
 from collections.abc import Iterator, Mapping
-from io import BufferedWriter, RawIOBase
+from io import BytesIO, RawIOBase
 from typing import IO, TYPE_CHECKING, Any
 
-from tensorside_client.bodies import COPY_BYTES, Path
+from tensorside_client.bodies import Path, send_file
 from tensorside_client.errors import InvalidRequest
-from tensorside_client.http import Body, Upload
+from tensorside_client.http import Body, Sink
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+_FIXED_FRAME_BYTES = 2**31 - 1  # past this, a ZIP's directory grows with its members' sizes
 
 
 def folder_body(folder: Path) -> tuple[Body, dict[str, str]]:
@@ -22,14 +24,8 @@ def folder_body(folder: Path) -> tuple[Body, dict[str, str]]:
     others = {file: "it is not a .npy file" for file in files if not _is_npy(file)}
     if len(others) == len(files):
         raise InvalidRequest(f"there is no .npy file under {os.fspath(folder)}")
-
-    def write_to(upload: Upload) -> None:
-        with _Archive(upload) as archive:
-            for name in filter(_is_npy, files):
-                with open(os.path.join(folder, name), "rb") as file, archive.member(name) as member:
-                    shutil.copyfileobj(file, member, COPY_BYTES)
-
-    return Body(None, write_to), others
+    members = {name: _member(os.path.join(folder, name)) for name in files if _is_npy(name)}
+    return _npz_body(members), others
 
 
 def arrays_body(named: "Mapping[str, ArrayLike]", dtype: str | None) -> tuple[Body, str | None]:
@@ -45,23 +41,44 @@ def arrays_body(named: "Mapping[str, ArrayLike]", dtype: str | None) -> tuple[Bo
             f"an .npz cannot tell {' from '.join(sorted(small))}; "
             "load them in separate calls, or from a .safetensors file"
         )
+    members = {f"{name}.npy": npy_body(array) for name, array in arrays.items()}
+    return _npz_body(members), small.pop() if small else None
 
-    def write_to(upload: Upload) -> None:
-        with _Archive(upload) as archive:
-            for name, array in arrays.items():
-                with archive.member(f"{name}.npy") as member:
-                    npy_body(array).write_to(member)  # type: ignore[arg-type]
 
-    return Body(None, write_to), small.pop() if small else None
+def _member(path: str) -> Body:
+    """The file is open only while it is sent: a folder may hold more than a process can open."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise InvalidRequest(f"{path} is not a plain file; load it by itself")
+
+    def write_to(sink: Sink) -> None:
+        with open(path, "rb", buffering=0) as file:
+            send_file(file, status, sink)
+
+    return Body(status.st_size, write_to)
+
+
+def _npz_body(members: Mapping[str, Body]) -> Body:
+    """The service reads a body three times faster if it is told its size."""
+
+    def write(sink: Sink, with_contents: bool = True) -> None:
+        with _Archive(sink) as archive:
+            for name, body in members.items():
+                with archive.member(name) as member:
+                    if with_contents:
+                        body.write_to(member)
+
+    write(frame := BytesIO(), with_contents=False)
+    size = frame.tell() + sum(body.size or 0 for body in members.values())
+    return Body(size if size < _FIXED_FRAME_BYTES else None, write)
 
 
 class _Archive(RawIOBase):
     """If an error ends it, the upload is left unfinished, so the service loads nothing."""
 
-    def __init__(self, upload: Upload) -> None:
-        self._upload: Upload | None = upload
-        self._buffered = BufferedWriter(self, COPY_BYTES // 4)
-        self._zip = zipfile.ZipFile(self._buffered, "w")
+    def __init__(self, sink: Sink) -> None:
+        self._sink: Sink | None = sink
+        self._zip = zipfile.ZipFile(self, "w")
 
     def member(self, name: str) -> IO[bytes]:
         if not name.isprintable():  # zipfile would cut it at a NUL
@@ -72,17 +89,16 @@ class _Archive(RawIOBase):
         return True
 
     def write(self, data: Any, /) -> int:
-        upload, self._upload = self._upload, None  # after one failure, the rest goes nowhere
-        if upload is not None:
-            upload.write(data)
-        self._upload = upload
+        sink, self._sink = self._sink, None  # after one failure, the rest goes nowhere
+        if sink is not None:
+            sink.write(data)
+        self._sink = sink
         return len(data)
 
     def __exit__(self, failure: object, *_: object) -> None:
         if failure is not None:
-            self._upload = None
+            self._sink = None
         self._zip.close()
-        self._buffered.close()
 
 
 def _files_under(folder: str, ancestors: frozenset[str]) -> Iterator[str]:

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorside_client.errors import InvalidRequest, UnsupportedDtype
-from tensorside_client.http import Body, Download, Upload
+from tensorside_client.http import Body, Download, Sink
 
 Array: TypeAlias = npt.NDArray[Any]
 
@@ -67,10 +67,10 @@ def npy_body(array: Array) -> Body:
     fortran = array.flags.f_contiguous and not array.flags.c_contiguous
     header = _npy_header(array, fortran)
 
-    def write_to(upload: Upload) -> None:
-        upload.write(header)
+    def write_to(sink: Sink) -> None:
+        sink.write(header)
         for piece in _pieces(array.T if fortran else array):
-            upload.write(piece)
+            sink.write(piece)
 
     return Body(len(header) + array.nbytes, write_to)
 

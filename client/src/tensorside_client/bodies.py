@@ -5,10 +5,11 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from tensorside_client.answers import spelled
-from tensorside_client.http import Body, Upload
+from tensorside_client.http import Body, Sink
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -25,7 +26,7 @@ def json_body(content: object) -> Body:
 
 def bytes_body(data: bytes | memoryview) -> Body:
     view = memoryview(data).cast("B")
-    return Body(len(view), lambda upload: upload.write(view))
+    return Body(len(view), lambda sink: sink.write(view))
 
 
 @contextmanager
@@ -45,21 +46,21 @@ def data_body(data: "Data | None", dtype: str | None) -> Iterator[tuple[Body | N
         yield npy_body(array), stated_dtype(array, dtype)
 
 
+def send_file(file: BinaryIO, status: os.stat_result, sink: Sink) -> None:
+    """The last piece is held back if the file has changed, so that no mixture is loaded."""
+    buffer, left = memoryview(bytearray(min(COPY_BYTES, status.st_size))), status.st_size
+    while left:
+        left -= (count := os.readv(file.fileno(), [buffer[:left]]))
+        if not count or (not left and _stamp(os.fstat(file.fileno())) != _stamp(status)):
+            raise OSError(f"{file.name} changed while it was being sent; nothing was loaded")
+        sink.write(buffer[:count])
+
+
 def _file_body(file: BinaryIO) -> Body:
     status = os.fstat(file.fileno())
     if not stat.S_ISREG(status.st_mode):
         return _stream_body(file)
-
-    def write_to(upload: Upload) -> None:
-        """The last piece is held back if the file has changed, so that no mixture is loaded."""
-        buffer, left = memoryview(bytearray(min(COPY_BYTES, status.st_size))), status.st_size
-        while left:
-            left -= (count := os.readv(file.fileno(), [buffer[:left]]))
-            if not count or (not left and _stamp(os.fstat(file.fileno())) != _stamp(status)):
-                raise OSError(f"{file.name} changed while it was being sent; nothing was loaded")
-            upload.write(buffer[:count])
-
-    return Body(status.st_size, write_to)
+    return Body(status.st_size, partial(send_file, file, status))
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:
@@ -67,8 +68,8 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
 
 
 def _stream_body(file: BinaryIO) -> Body:
-    def write_to(upload: Upload) -> None:
+    def write_to(sink: Sink) -> None:
         while piece := file.read(COPY_BYTES):
-            upload.write(piece)
+            sink.write(piece)
 
     return Body(None, write_to)

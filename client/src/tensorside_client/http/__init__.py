@@ -6,6 +6,6 @@ third of `tensorctl`'s start-up. httpx costs more on both counts, and cannot rec
 
 from tensorside_client.http.download import Download
 from tensorside_client.http.transport import Transport
-from tensorside_client.http.upload import Body, Progress, Upload
+from tensorside_client.http.upload import Body, Progress, Sink
 
-__all__ = ["Body", "Download", "Progress", "Transport", "Upload"]
+__all__ = ["Body", "Download", "Progress", "Sink", "Transport"]

@@ -1,7 +1,7 @@
 """The sending end of a request."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from tensorside_client.http.connection import Connection
 
@@ -11,11 +11,15 @@ PIECE_BYTES = 8 << 20  # between two reports of progress
 _JOINED_BYTES = 32 << 10  # less than this is cheaper to copy than to send by itself
 
 
+class Sink(Protocol):
+    def write(self, data: bytes | memoryview, /) -> int: ...
+
+
 class Body(NamedTuple):
     """What a request sends. Without a size it goes in chunks."""
 
     size: int | None
-    write_to: Callable[["Upload"], object]
+    write_to: Callable[[Sink], object]
 
 
 class Stopped(Exception):
