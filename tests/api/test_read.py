@@ -27,7 +27,20 @@ def test_at_by_name_or_by_position(http, nchw):
         '{"value":103.0,"version":1}',
     )
     assert value(http, nchw, "C=3&w=0&H=2") == NHWC[0, 2, 0, 3]
-    assert value(http, nchw, "index=1,3,2,0") == NHWC[1, 2, 0, 3]
+    for index in ("1,3,2,0", "[1,3,2,0]", "(1, 3, 2, 0)", "1,3,2,0&layout=NCHW"):
+        assert value(http, nchw, f"index={index}") == NHWC[1, 2, 0, 3]
+
+
+def test_a_position_in_another_layout_is_refused_not_misread(http, nchw):
+    assert value(http, nchw, "h=2&w=0&c=1&layout=NHWC") == NHWC[0, 2, 0, 1]
+    target = url(nchw, "/at?layout=NHWC")
+    for reply in (
+        http.get(f"{target}&index=0,2,0,1"),
+        http.put(f"{target}&index=0,2,0,1", json={"value": 1}),
+        http.post(target, json={"index": [[0, 2, 0, 1]]}),
+        http.post(target, content=npy([[0, 2, 0, 1]])),
+    ):
+        assert "NCHW" in refused(reply, "invalid_request")
 
 
 @pytest.mark.parametrize(
@@ -220,6 +233,11 @@ def test_a_part_in_each_format(http, nchw, query, expected):
 )
 def test_refused_parts(http, nchw, query, code):
     refused(http.get(url(nchw, f"/data?{query}")), code)
+
+
+def test_an_empty_tensor_with_vast_axes(http, name):
+    load(http, name, np.zeros((0, 2**40, 2**20), "float32"))
+    assert ok(http.get(url(name, "/data?format=json"))).json()["values"] == []
 
 
 def test_a_large_download_dense_or_gathered(http, name):
