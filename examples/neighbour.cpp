@@ -10,7 +10,8 @@
 //   poke VALUE   version 5                 sets the first element
 //
 // or with "error CODE", in the service's own codes. SECONDS is how long to wait for the lock.
-// For a sub-tensor, also heed what docs/sharing.md says of `removals` and of torn buffers.
+// It takes its tensor for an outermost one: the neighbour of a sub-tensor must also watch
+// `removals`, and must not mend a torn buffer.
 
 #include <fcntl.h>
 #include <sys/file.h>
