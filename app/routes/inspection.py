@@ -6,7 +6,7 @@ from typing import Annotated, get_args
 
 from fastapi import APIRouter, Query
 
-from app.http.answers import Answer, json_answer, version_header
+from app.http.answers import Answer, json_answer, json_fragment, version_header
 from app.http.call import Call
 from app.openapi import BYTES, VERSION_HEADER, gives, json_of, takes
 from app.png import Colormap, encode_png, palette
@@ -51,7 +51,9 @@ async def stats(call: Call, name: Name, query: Annotated[StatsQuery, Query()]) -
         part = Part.of(tensor, call.selection, query.layout)
 
         def work() -> Answer:
-            figures = summarize(part, call.service.limits, query.bins, query.top, query.by)
+            figures = summarize(
+                part, call.service.limits, query.bins, query.top, query.by, json_fragment
+            )
             return json_answer({**figures, "version": lock.status.version})
 
         if is_quick(part.reader.info) and not (query.by or query.top or query.bins):
