@@ -46,7 +46,7 @@ class Entry:
             text
         )
         quantization = q and Quantization(tuple(q[0]), tuple(q[1]), q[2])
-        geometry = _shared(*shape), _shared(*strides), offset, size
+        geometry = shared(*shape), shared(*strides), offset, size
         info = TensorInfo(DTYPES[dtype], *geometry, layout, quantization, name)
         padding = None if padding is None else tuple(map(tuple, padding))
         parent = parent and Parent(parent[0], parent[1], tuple(parent[2]))
@@ -62,7 +62,7 @@ class Versioned(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _shared(*numbers: int) -> Shape:
+def shared(*numbers: int) -> Shape:
     """An archive's 100,000 tensors have few shapes between them."""
     return numbers
 

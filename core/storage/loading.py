@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 from core.errors import BadFile, InvalidRequest, Misfit, NotFound
@@ -12,7 +13,7 @@ from core.limits import Limits
 from core.loader import LoadOptions, Payload, element_dtype, is_void, plan_load, tensor_for
 from core.reader import check_writable
 from core.storage.catalog import Catalog, Overtaken
-from core.storage.entry import Entry, Versioned, check_name
+from core.storage.entry import Entry, Versioned, check_name, shared
 from core.storage.transaction import Transaction, check_version
 from core.tensor import Shape, TensorInfo
 
@@ -98,7 +99,7 @@ class Loading:
             options = options._replace(dtype=element_dtype(file, options.dtype, replaced.info))
         info = tensor_for(file, options, name)
         self._limits.check_tensor(info.shape, info.dtype.itemsize)
-        return info
+        return replace(info, shape=shared(*info.shape), strides_bytes=shared(*info.strides_bytes))
 
 
 def _plan_overwrite(entry: Entry, load: Load) -> Payload | None:

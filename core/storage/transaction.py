@@ -131,6 +131,7 @@ class Transaction:
             return [Versioned(entry, self._versions[entry.file]) for entry in entries]
         ids = iter(self._commit_by_catalog(steps, dropped))
         self._tensors.forget(dropped)
+        del steps[:], dropped[:], self._changes[:]  # an archive's answer needs their room
         return [
             Versioned(entry, self._versions.get(entry.file))
             if entry.id

@@ -25,6 +25,8 @@ from tests.promises.writes import (
     populate,
 )
 
+_kept_open = []  # a child must end as a killed process does, with SQLite's log not folded in
+
 
 def prepare_process():
     gc.disable()  # a file that only the collector would close has leaked
@@ -51,7 +53,7 @@ def kill_each_step(root, kind, survivor):
 
 
 def kill_each_step_of_recovery(root, kind, every):
-    """Gives the number of recoveries that were killed."""
+    """After a kill at every so many steps of the write. Gives the number of recoveries that were killed."""
     kills, template = 0, _template(root)
     for step in itertools.count(0, every):
         with _copy_of(template, f"killed at step {step}") as crashed:
@@ -99,20 +101,24 @@ def cut_power_at_each_step(root, kind):
     path, images, answered = root / "live", {}, None
     model = Disk(path)
 
+    def cut():
+        images.update(dict.fromkeys(model.images(), answered))
+
     def hook(call, fd):
         if answered is not None and call in ("fsync", "fdatasync", HALF_COPIED):
-            images.update(dict.fromkeys(model.images(), answered))
+            cut()
         if call.endswith("sync"):
             model.sync(fd)
 
-    with before_each_step(hook), Store(path) as store:
+    as_on_a_disk = mock.patch.object(disk, "is_in_memory", lambda path: False)
+    with as_on_a_disk, before_each_step(hook), Store(path) as store:
         populate(store)  # so the journal is a used one, whose earlier writes may come back
         answered = False
         WRITES[kind].run(store)
         answered = True
-        hook(HALF_COPIED, -1)
+        cut()
         store.tidy(0)
-        hook(HALF_COPIED, -1)
+        cut()
         answered = None
     outcomes = set(), set()
     for number, (image, was_answered) in enumerate(images.items()):
@@ -147,9 +153,6 @@ def _recoverer(path, step):
     return work
 
 
-_kept_open = []  # a child must end as a killed process does, with SQLite's log not folded in
-
-
 def _allowed_outcomes(store, kind, error_number):
     """Runs the write. An answer means new, a refusal old; only `Unfinished` leaves it open."""
     try:
@@ -157,8 +160,7 @@ def _allowed_outcomes(store, kind, error_number):
     except Unfinished:
         return {"old", "new"}
     except (NoSpace, OSError, sqlite3.Error) as error:
-        if error_number == errno.ENOSPC and isinstance(error, OSError):
-            assert disk.shortage(error), f"{error!r} is not reported as no_space"
+        assert error_number != errno.ENOSPC or not isinstance(error, OSError), "not no_space"
         return {"old"}
     return {"new"}
 

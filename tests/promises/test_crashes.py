@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from tests.promises import sweeps
+from tests.promises import THOROUGH, sweeps
 from tests.promises.writes import WRITES
 
 every_write = pytest.mark.parametrize("kind", WRITES)
@@ -18,9 +18,12 @@ def test_a_kill_at_any_step_leaves_old_or_new(hooked, shm_path, kind, survivor):
     assert outcomes == sorted(outcomes, reverse=True), "there is one moment of commit"
 
 
-@every_write
+@pytest.mark.parametrize(
+    "kind", WRITES if THOROUGH else ["first load", "reload", "archive", "delete a prefix"]
+)
 def test_a_kill_at_any_step_of_recovery_changes_nothing(hooked, shm_path, kind):
-    assert hooked(sweeps.kill_each_step_of_recovery, shm_path, kind, 1)
+    every = 4 if kind == "archive" and not THOROUGH else 1
+    assert hooked(sweeps.kill_each_step_of_recovery, shm_path, kind, every)
 
 
 @every_write
