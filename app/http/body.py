@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+import numpy as np
 from starlette.types import Receive, Scope
 
 from app.http.connection import connection_of
@@ -62,6 +63,24 @@ class Body:
             self.ended = not message.get("more_body") or self.received == self.size
         return chunks
 
+    async def whole(self) -> list[bytes | memoryview]:
+        """All of a small body whose size is known."""
+        arrived = await self.chunks(1)
+        with self.bypassing_server(arrived):
+            if self._socket is None or self.size is None:
+                return [*arrived, *await self.chunks(self.size or 0)]
+            rest = np.empty(self.size - self.received, np.uint8).data
+            count: int | None
+            while not self.ended:
+                try:
+                    async with asyncio.timeout(self._stall_seconds):
+                        room = rest[self.received - self.size :]
+                        count = await self._loop.sock_recv_into(self._socket, room)
+                except OSError as error:
+                    count = None if isinstance(error, TimeoutError) else 0
+                self._count(self._socket, count)
+            return [*arrived, rest]
+
     async def drain(self) -> None:
         """Most clients read no answer until they have sent everything."""
         with suppress(BadFile):
@@ -69,7 +88,7 @@ class Body:
                 await self.chunks(1)
 
     @contextmanager
-    def lent_to_thread(self, arrived: list[bytes]) -> Iterator[None]:
+    def bypassing_server(self, arrived: list[bytes]) -> Iterator[None]:
         """Inside this, one thread may call `readinto`. `arrived` was received just now."""
         self._chunks = Chunks(arrived)
         connection = connection_of(self._scope)
@@ -110,12 +129,16 @@ class Body:
                 count = None
             except OSError:
                 count = 0
-            if not count:
-                sock.close()
-                raise self._lose(stalled=count is None)
-            self.received += count
-            self.ended = self.received == self.size
-            return count
+            return self._count(sock, count)
+
+    def _count(self, sock: socket.socket, count: int | None) -> int:
+        """`count` bytes came from the socket: 0 if it is closed, and None if it has stalled."""
+        if not count:
+            sock.close()
+            raise self._lose(stalled=count is None)
+        self.received += count
+        self.ended = self.received == self.size
+        return count
 
     def _lose(self, stalled: bool) -> BadFile:
         self._lost = True

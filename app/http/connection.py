@@ -23,6 +23,7 @@ from core.errors import InvalidRequest
 POINT_NOW = "tensorside.point_now"  # in the app's state: `Gateway.point_now`
 
 _KEY = "tensorside.connection"
+_NON_BLOCKING_STREAM = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
 
 
 class Connection(HttpToolsProtocol):
@@ -72,7 +73,8 @@ class Connection(HttpToolsProtocol):
         if self.transport.is_closing():
             return None
         self.flow.pause_reading()
-        return socket.socket(fileno=os.dup(self._socket.fileno()))
+        own = self._socket
+        return socket.socket(own.family, _NON_BLOCKING_STREAM, 0, os.dup(own.fileno()))
 
     def skip_body(self) -> None:
         """The borrower has read the body to its end, which the parser is still waiting for."""

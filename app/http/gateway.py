@@ -4,7 +4,9 @@ Routes are declared with FastAPI, which documents them, but are called from here
 machinery would cost five times a point read, and its router sees %2F in a name as a slash.
 """
 
+import asyncio
 import inspect
+import traceback
 from collections.abc import Awaitable, Callable, Iterable
 from functools import lru_cache
 from time import perf_counter
@@ -16,12 +18,13 @@ from starlette.types import Receive, Scope, Send
 from app.access import check_access
 from app.http.answers import Answer
 from app.http.call import Call
+from app.http.connection import connection_of
 from app.http.problems import MethodNotAllowed, problem
 from app.http.query import decoded, parse_query
 from app.routes import points
 from app.schemas.queries import Options, PointQuery
 from app.service import Service
-from core.errors import NotFound, quoted
+from core.errors import Busy, NotFound, quoted
 from core.storage.entry import check_name
 
 GUARDED = ("/v1", "/metrics")
@@ -30,6 +33,7 @@ PATHS = GUARDED + PROBES
 
 _NAMED = b"/v1/tensors/"
 _UNKNOWN = "unknown"
+_STOPPING = "the service is stopping; once it is back, a write's version says whether it happened"
 
 
 class _Operation(NamedTuple):
@@ -70,10 +74,18 @@ class Gateway:
             )
         except Exception as error:
             answer = problem(error)
-        if answer.status_code < 400 or call.upload.ended:
-            await answer(scope, receive, send)
-        else:
-            await _refuse_early(answer, call, send)
+            traceback.clear_frames(error.__traceback__)  # or its files stay open until a full gc
+        except asyncio.CancelledError:  # uvicorn has waited for this request long enough
+            return await problem(Busy(_STOPPING))(scope, receive, send)
+        try:
+            if answer.status_code < 400 or call.upload.ended:
+                await answer(scope, receive, send)
+            else:
+                await _refuse_early(answer, call, send)
+        except asyncio.CancelledError:
+            if (connection := connection_of(scope)) is None:
+                raise
+            connection.cut()
         received = call.opened_body.received if call.opened_body else 0
         seconds = perf_counter() - started
         service.metrics.record(operation_id, answer.status_code, seconds, received, answer.length)

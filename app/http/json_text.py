@@ -1,5 +1,6 @@
 """JSON in and out, without ever changing a number."""
 
+import io
 import json
 import math
 from typing import Any
@@ -10,9 +11,11 @@ import orjson
 from core.dtypes import Array, widened
 from core.errors import InvalidRequest, ValueOutOfRange, quoted
 from core.formats.stream import Stream
-from core.limits import Limits, check_limit
+from core.limits import MAX_RANK, Limits, check_limit
 from core.tensor import Shape
 
+_VALUES_AT_ONCE = 16_384
+_LISTS_A_VALUE = 4
 _NON_FINITE = np.array([b'"NaN"', b'"Infinity"', b'"-Infinity"'], object)
 
 
@@ -34,12 +37,35 @@ def read_json(stream: Stream, limits: Limits) -> Any:
 def check_json_values(shape: Shape, limits: Limits, way_out: str) -> None:
     lists_or_values = math.prod(shape[: shape.index(0)] if 0 in shape else shape)
     check_limit(lists_or_values, limits.json_values, "values in a JSON answer", way_out)
+    lists = sum(math.prod(shape[:depth]) for depth in range(len(shape)))
+    check_limit(lists, _LISTS_A_VALUE * limits.json_values + MAX_RANK, "nested lists", way_out)
 
 
 def json_values(array: Array) -> orjson.Fragment:
     """Nested lists of the exact values, spelled as `core.values.spelled` does."""
+    out = io.BytesIO()
+    _write_values(out, array)
+    return orjson.Fragment(out.getvalue())
+
+
+def _write_values(out: io.BytesIO, array: Array) -> None:
+    """In pieces, since orjson keeps a node for each inner list, and keeps the GIL."""
+    if array.size <= _VALUES_AT_ONCE:
+        out.write(_text(array))
+        return
+    rows = _VALUES_AT_ONCE // array[0].size
+    for start in range(0, len(array), rows or 1):
+        out.write(b"," if start else b"[")
+        if rows:
+            out.write(_text(array[start : start + rows])[1:-1])
+        else:
+            _write_values(out, array[start])
+    out.write(b"]")
+
+
+def _text(array: Array) -> bytes:
     if not array.size:
-        return orjson.Fragment(orjson.dumps(array.tolist()))
+        return orjson.dumps(array.tolist())
     values = widened(array.reshape(-1)).reshape(1, *array.shape)  # orjson takes no 0-d array
     if array.dtype.kind == "c":
         values = np.stack([values.real, values.imag], axis=-1)
@@ -50,7 +76,7 @@ def json_values(array: Array) -> orjson.Fragment:
     text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
     if exact is np.float64 and len(odd := values[~np.isfinite(values)]):  # written as null
         text = text.replace(b"null", b"%b") % tuple(_NON_FINITE[(odd > 0) + 2 * (odd < 0)])
-    return orjson.Fragment(text)
+    return text
 
 
 def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

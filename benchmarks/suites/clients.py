@@ -40,7 +40,7 @@ def _points(client: Client, peer: Redis) -> Iterator[Row]:
 
     def ranges() -> object:
         pieces = [library.getrange("points", at, at + 3) for at in (wanted * 4).tolist()]
-        return np.frombuffer(b"".join(pieces), "f4")  # type: ignore[arg-type]
+        return np.frombuffer(b"".join(pieces), "f4")
 
     def right(values: list[float]) -> bool:
         return np.array_equal(values, array.flat[wanted])

@@ -23,8 +23,12 @@ def summarize(
     bins: int | None = None,
     top: int | None = None,
     by: str | None = None,
+    pack: Callable[[dict[str, Any]], object] = dict,
 ) -> dict[str, Any]:
-    """`by` is an axis letter, or the number of an axis of the whole tensor."""
+    """`by` is an axis letter, or the number of an axis of the whole tensor.
+
+    `pack` makes each entry of `by` smaller, where there may be tens of thousands.
+    """
     axis = None if by is None else part.axis(by)
     channels = 1 if axis is None else part.reader.shape[axis]
     check_limit(channels, limits.entries, "entries of by", "select fewer, or raise --max-entries")
@@ -45,7 +49,7 @@ def summarize(
         if axis is not None:
             rows = tally(part.reader, axis)
             parts = (_channel(part, axis, row, bool(bins or top)) for row in range(channels))
-            summary["by"] = [figures(channel, rows, row) for row, channel in enumerate(parts)]
+            summary["by"] = [pack(figures(one, rows, row)) for row, one in enumerate(parts)]
     return summary
 
 
