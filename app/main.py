@@ -53,6 +53,8 @@ class Tensorside(FastAPI):
             path = scope["path"].removeprefix(scope.get("root_path", ""))
             if path.startswith(PATHS):
                 return await self._gateway.serve(self.service, path, scope, receive, send)
+            # The pages need no ranges, and Starlette refuses a bad one in plain text.
+            scope["headers"] = [pair for pair in scope["headers"] if pair[0] != b"range"]
         return await super().__call__(scope, receive, send)
 
     def openapi(self) -> dict[str, Any]:

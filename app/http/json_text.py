@@ -3,6 +3,7 @@
 import io
 import json
 import math
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -91,4 +92,7 @@ def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _finite(text: str) -> float:
     if math.isinf(number := float(text)):
         raise ValueOutOfRange(f'{quoted(text)} is too large for any float; infinity is "Infinity"')
+    if 2**53 <= abs(number) <= 2**64:  # 9007199254740993.0 is an int64 that no float holds
+        exact = Decimal(text)
+        return int(exact) if exact == int(exact) else number
     return number

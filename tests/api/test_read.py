@@ -283,3 +283,15 @@ def test_refused_buffers(http, name):
             detail = refused(http.put(url(name, "/buffer"), content=body), "bad_file")
             assert {"14", str(size)} <= set(detail.split())
     assert http.get(url(name)).json()["version"] == 1
+
+
+def test_a_large_integer_written_as_a_float_keeps_every_digit(http, name):
+    register(http, name, dtype="int64", shape=[1])
+    reply = http.put(url(name, "/at?index=0"), content=b'{"value": 9007199254740993.0}')
+    assert reply.json()["value"] == 2**53 + 1
+
+
+@pytest.mark.parametrize("shape", [(40_000,), (2, 1, 20_000), (3, 90, 70, 3), (20_000, 1, 1)])
+def test_a_json_answer_of_many_pieces(http, name, shape):
+    load(http, name, array := counting(shape))
+    assert http.get(url(name, "/data?format=json")).json()["values"] == array.tolist()
