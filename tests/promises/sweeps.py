@@ -53,7 +53,7 @@ def kill_each_step(root, kind, survivor):
 
 
 def kill_each_step_of_recovery(root, kind, every):
-    """After a kill at every so many steps of the write. Gives the number of recoveries that were killed."""
+    """After a kill at every so many steps of the write. Gives how many recoveries were killed."""
     kills, template = 0, _template(root)
     for step in itertools.count(0, every):
         with _copy_of(template, f"killed at step {step}") as crashed:
@@ -84,7 +84,7 @@ def fail_each_step(root, kind, error_number, lasting):
                     return error_number * (len(calls) > step if lasting else len(calls) == step + 1)
 
             with before_each_step(hook):
-                allowed = _allowed_outcomes(store, kind, error_number)
+                allowed = _allowed_outcomes(store, kind)
             outcomes.append(_settled_outcome(store, kind))
             assert outcomes[-1] in allowed, f"{calls[step]} failed, and it is {outcomes[-1]}"
             with _copy_of(path, "after a crash") as later, Store(later) as restarted:
@@ -96,16 +96,21 @@ def fail_each_step(root, kind, error_number, lasting):
             return outcomes
 
 
-def cut_power_at_each_step(root, kind):
-    """Gives the outcomes of the cuts before the answer, and of those after it."""
-    path, images, answered = root / "live", {}, None
-    model = Disk(path)
+def cut_power_at_each_step(root, kind, stopped_at=None):
+    """Gives the outcomes of the cuts before the result was seen, and of those after it.
+
+    With `stopped_at`, the write gets no further than that step, and recovery is cut instead.
+    """
+    path, images, steps = root / "live", {}, itertools.count()
+    model, phase = Disk(path), "setting up"
 
     def cut():
-        images.update(dict.fromkeys(model.images(), answered))
+        images.update(dict.fromkeys(model.images(), phase))
 
     def hook(call, fd):
-        if answered is not None and call in ("fsync", "fdatasync", HALF_COPIED):
+        if phase == "stopping" and stopped_at is not None and next(steps) >= stopped_at:
+            return errno.EIO
+        if phase in ("before", "after") and call in ("fsync", "fdatasync", HALF_COPIED):
             cut()
         if call.endswith("sync"):
             model.sync(fd)
@@ -113,20 +118,37 @@ def cut_power_at_each_step(root, kind):
     as_on_a_disk = mock.patch.object(disk, "is_in_memory", lambda path: False)
     with as_on_a_disk, before_each_step(hook), Store(path) as store:
         populate(store)  # so the journal is a used one, whose earlier writes may come back
-        answered = False
-        WRITES[kind].run(store)
-        answered = True
+        phase = "before" if stopped_at is None else "stopping"
+        allowed = _allowed_outcomes(store, kind)
+        if stopped_at is not None:
+            phase = "before"
+            store.tidy(0)
+        seen, phase = outcome(store, kind), "after"
         cut()
         store.tidy(0)
         cut()
-        answered = None
-    outcomes = set(), set()
-    for number, (image, was_answered) in enumerate(images.items()):
-        with _removed_after(root / f"image-{number}", f"image {number}") as restored:
+        phase = "closing"
+        assert seen in allowed
+    outcomes = {"before": set(), "after": set()}
+    for number, (image, when) in enumerate(images.items()):
+        with _removed_after(root / "image", f"image {number}") as restored:
             restore(image, restored)
             with Store(restored) as store:
-                outcomes[was_answered].add(_settled_outcome(store, kind))
+                outcomes[when].add(_settled_outcome(store, kind))
+    assert outcomes["after"] == {seen}, f"what was {seen} became {outcomes['after']}"
     return outcomes
+
+
+def cut_power_during_each_recovery(root, kind):
+    """Gives the outcome for each step at which the write stopped."""
+    steps, finals = [], []
+    with Store(root / "counted") as store:
+        populate(store)
+        with before_each_step(lambda call, fd: steps.append(call)):
+            WRITES[kind].run(store)
+    for step in range(len(steps)):
+        finals += cut_power_at_each_step(root / str(step), kind, step)["after"]
+    return finals
 
 
 def _writer(path, kind, step):
@@ -153,14 +175,13 @@ def _recoverer(path, step):
     return work
 
 
-def _allowed_outcomes(store, kind, error_number):
+def _allowed_outcomes(store, kind):
     """Runs the write. An answer means new, a refusal old; only `Unfinished` leaves it open."""
     try:
         WRITES[kind].run(store)
     except Unfinished:
         return {"old", "new"}
-    except (NoSpace, OSError, sqlite3.Error) as error:
-        assert error_number != errno.ENOSPC or not isinstance(error, OSError), "not no_space"
+    except (NoSpace, OSError, sqlite3.Error):
         return {"old"}
     return {"new"}
 

@@ -37,6 +37,12 @@ def test_a_failed_call_at_any_step_leaves_old_or_new(hooked, shm_path, kind, err
 
 @every_write
 def test_a_power_cut_at_any_step_keeps_what_was_acknowledged(hooked, shm_path, kind):
-    before_answer, after_answer = hooked(sweeps.cut_power_at_each_step, shm_path, kind)
-    assert "old" in before_answer
-    assert after_answer == {"new"}
+    outcomes = hooked(sweeps.cut_power_at_each_step, shm_path, kind)
+    assert "old" in outcomes["before"]
+    assert outcomes["after"] == {"new"}
+
+
+@pytest.mark.parametrize("kind", WRITES if THOROUGH else ["reload", "delete"])
+def test_a_power_cut_during_recovery_keeps_what_was_then_read(hooked, shm_path, kind):
+    outcomes = hooked(sweeps.cut_power_during_each_recovery, shm_path, kind)
+    assert (outcomes[0], outcomes[-1]) == ("old", "new")
