@@ -4,7 +4,7 @@ import numpy as np
 from playwright.sync_api import expect
 
 from app.schemas import answers
-from tests.support.api import load, ok
+from tests.support.api import load, ok, url
 from tests.support.server import ROOT
 
 TOKEN = "s3cret+/=token"
@@ -110,3 +110,21 @@ def test_everything_is_described_and_typed(http):
     for model, schema in document["components"]["schemas"].items():
         for example in schema.get("examples", []):
             assert getattr(answers, model).model_validate(example).model_dump() == example
+
+
+def test_the_examples_behind_the_menus_work(start_server):
+    http = start_server().http
+    load(http, "conv1", np.load(ROOT / "examples/conv1.npy"), layout="NHWC")
+    paths = ok(http.get("/openapi.json")).json()["paths"]
+
+    def examples(path, method):
+        content = paths[f"/v1/tensors/{{name}}{path}"][method]["requestBody"]["content"]
+        return {key: each["value"] for key, each in content["application/json"]["examples"].items()}
+
+    for title, body in examples("", "put").items():
+        assert http.put(url(title), json=body).status_code == 201
+    for body in examples("/at", "post").values():
+        assert ok(http.post(url("conv1", "/at"), json=body)).json()["values"][0] == 0.25
+    for body in examples("/at", "put").values():
+        reply = ok(http.put(url("conv1", "/at?index=0,0,0,0"), json=body))
+        assert reply.json()["value"] == body["value"]

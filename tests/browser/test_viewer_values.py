@@ -208,6 +208,30 @@ def test_a_large_plane_keeps_its_nan_in_sight_and_is_never_fetched_whole(visit, 
     ok(server.http.delete(url(name)))
 
 
+@pytest.mark.parametrize(
+    ("shape", "index"),
+    [
+        ((5, 601, 333), (3, 600, 332)),
+        ((4200, 2, 3), (4199, 1, 2)),
+        ((2, 3, 70_001), (1, 2, 70_000)),
+    ],
+)
+def test_a_sheet_that_shrinks_or_has_pages_keeps_a_nan_in_sight(page, http, name, shape, index):
+    array = np.zeros(shape, np.float16)
+    array[index] = np.nan
+    load(http, name, array, layout="CHW")
+    go(page, name=name, at=index[0] - 1)
+    y, x = middle_of(page, "#sheet canvas", NAN_COLOUR)
+    page.locator("#sheet canvas").click(position={"x": x, "y": y})
+    expect(place(page)).to_have_text(f"c={index[0]} h=0 w=0")
+    expect(page.locator("#sheet footer")).to_contain_text("1 NaN")
+    figure(page, "NaN").click()
+    expect(readout(page)).to_have_text("NaN")
+    expect(page.locator("#shrink")).to_be_hidden()
+    settle(page)
+    assert point_at(page, *middle_of(page, "#heat-map", NAN_COLOUR)) == (index, ["NaN"])
+
+
 def test_it_follows_writes_replacements_and_deletes(page, http, name):
     register(http, name, dtype="float32", shape=[4, 4])
     page.evaluate("hash => { location.hash = hash }", link(name=name, at="2,3")[1:])

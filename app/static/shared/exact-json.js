@@ -4,7 +4,9 @@ const LONG_INTEGER = /^-?\d{16,}$/;
 
 /** As JSON.parse, but an integer that a Number might round is given as a string of its digits. */
 export function parseExact(text) {
-  return JSON.parse(text.replace(TOKENS, (token) => (LONG_INTEGER.test(token) ? `"${token}"` : token)));
+  return JSON.parse(
+    text.replace(TOKENS, (token) => (LONG_INTEGER.test(token) ? `"${token}"` : token)),
+  );
 }
 
 /** Indents JSON without respelling a number. A list of plain values stays on one line. */

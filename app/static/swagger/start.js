@@ -4,12 +4,28 @@ import { forgetToken, savedToken, saveToken, takeLinkedToken } from "../shared/t
 /** Swagger UI parses a JSON answer and prints it anew, which would round 64-bit integers. */
 const exactAnswers = {
   wrapComponents: {
-    responseBody: (Original, { React }) => (props) => {
-      if (!/json/.test(props.contentType)) return React.createElement(Original, props);
-      const options = { language: "json", canCopy: true, downloadable: true, fileName: "answer.json" };
-      const body = React.createElement(props.getComponent("HighlightCode", true), options, indented(props.content));
-      return React.createElement("div", null, React.createElement("h5", null, "Response body"), body);
-    },
+    responseBody:
+      (Original, { React }) =>
+      (props) => {
+        if (!/json/.test(props.contentType)) return React.createElement(Original, props);
+        const options = {
+          language: "json",
+          canCopy: true,
+          downloadable: true,
+          fileName: "answer.json",
+        };
+        const body = React.createElement(
+          props.getComponent("HighlightCode", true),
+          options,
+          indented(props.content),
+        );
+        return React.createElement(
+          "div",
+          null,
+          React.createElement("h5", null, "Response body"),
+          body,
+        );
+      },
   },
 };
 
@@ -21,7 +37,8 @@ const exponents = {
         updateJsonSpec: (original) => (spec) => {
           const operations = Object.values(spec.paths).flatMap(Object.values);
           for (const { schema } of operations.flatMap((operation) => operation.parameters ?? [])) {
-            if (schema.type === "number") Object.assign(schema, { type: "string", format: "number" });
+            if (schema.type === "number")
+              Object.assign(schema, { type: "string", format: "number" });
           }
           return original(spec);
         },
@@ -53,7 +70,9 @@ function authorize() {
 }
 
 // Swagger UI opens links in a new tab, where the viewer would not have the token.
-addEventListener("click", ({ target }) => target.closest(".info .description a")?.removeAttribute("target"));
+addEventListener("click", ({ target }) =>
+  target.closest(".info .description a")?.removeAttribute("target"),
+);
 
 takeLinkedToken();
 addEventListener("hashchange", () => {

@@ -19,7 +19,8 @@ const builtFrom = new WeakMap();
 /** Builds a node's children anew only if one of `inputs` has changed. */
 export function fill(node, inputs, build) {
   const before = builtFrom.get(node);
-  if (before?.length === inputs.length && inputs.every((input, at) => Object.is(input, before[at]))) return;
+  if (before?.length === inputs.length && inputs.every((input, at) => Object.is(input, before[at])))
+    return;
   builtFrom.set(node, inputs);
   node.replaceChildren(...build().filter(Boolean));
 }
@@ -40,7 +41,10 @@ export function blankCanvas(canvas, width, height) {
 
 /** A frame that shows on any colour. */
 export function outline(context, x, y, width, height, colour = "#fff") {
-  for (const [strokeStyle, lineWidth] of [["#000a", 4], [colour, 2]]) {
+  for (const [strokeStyle, lineWidth] of [
+    ["#000a", 4],
+    [colour, 2],
+  ]) {
     Object.assign(context, { strokeStyle, lineWidth });
     context.strokeRect(x - 1, y - 1, width + 2, height + 2);
   }

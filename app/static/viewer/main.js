@@ -52,7 +52,8 @@ function reopen() {
 
 function whyNothingShows({ tensor, problem }) {
   if (problem) return problem.message;
-  if (tensor?.version === 0) return "Nothing has been written to this tensor yet. It will appear here when something is.";
+  if (tensor?.version === 0)
+    return "Nothing has been written to this tensor yet. It will appear here when something is.";
   return tensor?.shape.includes(0) && "This tensor has an axis of length 0, and so no elements.";
 }
 
@@ -65,6 +66,14 @@ addEventListener("resize", redraw);
 
 const coloursRead = new AbortController();
 // A failure needs no words of its own: the catalog meets the same one, and shows it.
-repeat(() => readColours().then(() => coloursRead.abort(), () => {}), 1000, coloursRead.signal);
+repeat(
+  () =>
+    readColours().then(
+      () => coloursRead.abort(),
+      () => {},
+    ),
+  1000,
+  coloursRead.signal,
+);
 followCatalog();
 drawWith(drawPage);

@@ -3,7 +3,8 @@
 
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
-export const covers = (region, cell) => region.every(([start, end], side) => start <= cell[side] && cell[side] < end);
+export const covers = (region, cell) =>
+  region.every(([start, end], side) => start <= cell[side] && cell[side] < end);
 
 export class Plane {
   /** `chosen` is text from the URL: whatever of it does not suit the tensor is passed over. */
@@ -14,14 +15,17 @@ export class Plane {
     this.named = Boolean(layout);
     this.labels = all.map((axis) => (layout ? layout[axis].toLowerCase() : `axis ${axis}`));
 
-    const asked = [chosen.rows, chosen.columns].map((text) => all.find((axis) => String(axis) === text));
+    const asked = [chosen.rows, chosen.columns].map((text) =>
+      all.find((axis) => String(axis) === text),
+    );
     const usable = !asked.includes(undefined) && asked[0] !== asked[1];
     /** The axes of the rows and the columns; below rank 2, undefined for those that lack. */
     this.axes = usable ? asked : usualAxes(shape, layout);
     this.lengths = this.axes.map((axis) => shape[axis] ?? 1);
     this.transposed = this.axes[0] > this.axes[1];
     this.pickers = all.filter((axis) => !this.axes.includes(axis) && shape[axis] > 1);
-    this.channelAxis = this.pickers.find((axis) => this.labels[axis] === "c") ?? this.pickers.at(-1);
+    this.channelAxis =
+      this.pickers.find((axis) => this.labels[axis] === "c") ?? this.pickers.at(-1);
 
     const at = chosen.at.split(",").map((text) => Math.trunc(Number(text)) || 0);
     this.index = shape.map((length, axis) => clamp(at[axis] ?? 0, 0, length - 1));
@@ -31,7 +35,8 @@ export class Plane {
 
     // Without names to match by, axes are matched from the last, as leading 1s do not matter.
     this.byName = Boolean(layout && other?.layout);
-    const shared = (axis) => (this.byName ? other.layout.includes(layout[axis]) : axis >= shape.length - other.shape.length);
+    const shared = (axis) =>
+      this.byName ? other.layout.includes(layout[axis]) : axis >= shape.length - other.shape.length;
     /** Axes of length 1 that the other tensor lacks. A selection for both must leave them out. */
     this.unshared = other ? all.filter((axis) => !shared(axis)) : [];
   }
@@ -52,7 +57,8 @@ export class Plane {
     const items = this.indexOf(region.map((span) => span.join(":")));
     if (channels) items[this.channelAxis] = channels.join(":");
     const axes = [...items.keys()].filter((axis) => !this.unshared.includes(axis));
-    if (this.byName) return Object.fromEntries(axes.map((axis) => [this.labels[axis], items[axis]]));
+    if (this.byName)
+      return Object.fromEntries(axes.map((axis) => [this.labels[axis], items[axis]]));
     return { index: ["...", ...axes.map((axis) => items[axis])].join(",") };
   }
 
@@ -70,7 +76,8 @@ function usualAxes(shape, layout) {
   if (!image.includes(-1) && image.some((axis) => shape[axis] > 1)) return image;
   if (rank < 2) return [undefined, rank ? 0 : undefined];
   const [height, width, last] = shape.slice(-3);
-  const channelsLast = width > 1 && width !== last && (height === width || (last <= 4 && Math.min(height, width) > 4));
+  const channelsLast =
+    width > 1 && width !== last && (height === width || (last <= 4 && Math.min(height, width) > 4));
   if (rank > 2 && !layout && channelsLast) return [rank - 3, rank - 2];
   const long = [...shape.keys()].filter((axis) => shape[axis] > 1);
   if (long.length > 1) return long.slice(-2);

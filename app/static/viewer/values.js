@@ -11,23 +11,37 @@ export function toValue(spelled) {
 export function toValues({ dtype, values }) {
   const flat = [values].flat(Infinity);
   if (!dtype.startsWith("complex")) return flat.map(toValue);
-  return Array.from({ length: flat.length / 2 }, (_, at) => toValue(flat.slice(2 * at, 2 * at + 2)));
+  return Array.from({ length: flat.length / 2 }, (_, at) =>
+    toValue(flat.slice(2 * at, 2 * at + 2)),
+  );
 }
 
 /** Every digit. */
 export function exact(value) {
   if (Array.isArray(value)) return complex(value, exact);
   // Padded with zeros, such a float would look like an integer that it is not.
-  if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER) return value.toExponential();
+  if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER)
+    return value.toExponential();
   return Object.is(value, -0) ? "-0" : String(value);
 }
 
 /** A few digits. Integers keep all of theirs, and nothing but zero is written as 0. */
 export function rounded(value, digits = 4) {
   if (Array.isArray(value)) return complex(value, (part) => rounded(part, digits));
-  if (!Number.isFinite(value) || Number.isSafeInteger(value)) return exact(value);
+  if (!Number.isFinite(value)) return exact(value);
   const size = Math.abs(value);
-  return size < 1e-3 || size >= 10 ** digits ? value.toExponential(digits - 2) : value.toPrecision(digits);
+  if (Number.isInteger(value) && size < 1e15) return exact(value); // longer integers come as BigInt
+  return size < 1e-3 || size >= 10 ** digits
+    ? value.toExponential(digits - 2)
+    : value.toPrecision(digits);
+}
+
+/** The marks of a scale, with as many digits as it takes to tell them apart. */
+export function marks(numbers, digits) {
+  const texts = numbers.map((number) => rounded(number, digits));
+  return new Set(texts).size < new Set(numbers).size && digits < 19
+    ? marks(numbers, digits + 1)
+    : texts;
 }
 
 export const counted = (count) => count.toLocaleString("en");

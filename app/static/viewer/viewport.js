@@ -19,7 +19,9 @@ export class Viewport {
     this.most = LARGEST_CELL / fitting;
     this.magnification = clamp(magnification, 1, this.most);
     this.cellPixels = fitting * this.magnification;
-    this.scales = lengths.map((length, side) => Math.max(this.cellPixels, Math.min(THINNEST_PLANE, room[side]) / length));
+    this.scales = lengths.map((length, side) =>
+      Math.max(this.cellPixels, Math.min(THINNEST_PLANE, room[side]) / length),
+    );
     this.centre = lengths.map((length, side) => {
       const half = Math.min(room[side] / this.scales[side], length) / 2;
       return clamp(centre[side] ?? length / 2, half, length - half);
@@ -27,31 +29,46 @@ export class Viewport {
   }
 
   pointOf(cell) {
-    return cell.map((position, side) => (position - this.centre[side]) * this.scales[side] + this.size[side] / 2);
+    return cell.map(
+      (position, side) => (position - this.centre[side]) * this.scales[side] + this.size[side] / 2,
+    );
   }
 
   /** In fractions of cells, and perhaps outside the plane. */
   placeOf(point) {
-    return point.map((pixels, side) => (pixels - this.size[side] / 2) / this.scales[side] + this.centre[side]);
+    return point.map(
+      (pixels, side) => (pixels - this.size[side] / 2) / this.scales[side] + this.centre[side],
+    );
   }
 
   /** The `zoom` after magnifying by `factor` around a point that stays where it is. */
   zoomed(factor, point) {
     const magnification = clamp(this.magnification * factor, 1, this.most);
     const kept = this.magnification / magnification;
-    return spelled(magnification, this.placeOf(point).map((place, side) => place + (this.centre[side] - place) * kept));
+    return spelled(
+      magnification,
+      this.placeOf(point).map((place, side) => place + (this.centre[side] - place) * kept),
+    );
   }
 
   panned(by) {
-    return spelled(this.magnification, this.centre.map((place, side) => place - by[side] / this.scales[side]));
+    return spelled(
+      this.magnification,
+      this.centre.map((place, side) => place - by[side] / this.scales[side]),
+    );
   }
 
   /** The `zoom` that shows a cell at `least` pixels or more, moving only if it has to. */
   showing(cell, least = 0) {
     const magnification = this.magnification * Math.max(1, least / this.cellPixels);
     const middle = cell.map((position) => position + 0.5);
-    const seen = this.pointOf(middle).every((pixels, side) => 0 < pixels && pixels < this.size[side]);
-    return spelled(magnification, seen && magnification === this.magnification ? this.centre : middle);
+    const seen = this.pointOf(middle).every(
+      (pixels, side) => 0 < pixels && pixels < this.size[side],
+    );
+    return spelled(
+      magnification,
+      seen && magnification === this.magnification ? this.centre : middle,
+    );
   }
 
   /**
@@ -59,13 +76,16 @@ export class Viewport {
    * the shrinking, since it keeps spikes and NaNs, which a canvas would drop.
    */
   needs() {
-    const shrink = 2 ** Math.max(0, Math.ceil(-Math.log2(this.cellPixels * devicePixelRatio * 0.99)));
+    const shrink =
+      2 ** Math.max(0, Math.ceil(-Math.log2(this.cellPixels * devicePixelRatio * 0.99)));
     const whole = this.lengths[0] * this.lengths[1] <= WHOLE_PIXELS * shrink ** 2;
     const step = TILE_PIXELS * shrink;
     const [first, last] = [this.placeOf([0, 0]), this.placeOf(this.size)];
     const region = this.lengths.map((length, side) => {
       if (whole && length <= 16 * step) return [0, length];
-      return [Math.floor(first[side] / step), Math.ceil(last[side] / step)].map((tile) => clamp(tile * step, 0, length));
+      return [Math.floor(first[side] / step), Math.ceil(last[side] / step)].map((tile) =>
+        clamp(tile * step, 0, length),
+      );
     });
     return { region, shrink };
   }

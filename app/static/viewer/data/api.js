@@ -7,12 +7,16 @@ export const tensorPath = (name, tail = "") => `v1/tensors/${encodeURIComponent(
 
 /** Parameters that are undefined are left out. */
 export async function request(path, parameters = {}, options = {}) {
-  const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value !== undefined));
+  const query = new URLSearchParams(
+    Object.entries(parameters).filter(([, value]) => value !== undefined),
+  );
   const token = savedToken();
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const reply = await fetch(`${path}?${query}`, { ...options, headers, cache: "no-store" }).catch(() => {
-    throw new Error("The service does not answer.");
-  });
+  const reply = await fetch(`${path}?${query}`, { ...options, headers, cache: "no-store" }).catch(
+    () => {
+      throw new Error("The service does not answer.");
+    },
+  );
   if (reply.status === 401) askForToken(Boolean(token));
   if (!reply.ok) throw await problemOf(reply);
   return reply;
@@ -28,7 +32,9 @@ export async function describe(name, options) {
 
 async function problemOf(reply) {
   if (reply.headers.get("content-type") !== "application/problem+json") {
-    return new Error(`Something in front of the service answered ${reply.status} ${reply.statusText}.`);
+    return new Error(
+      `Something in front of the service answered ${reply.status} ${reply.statusText}.`,
+    );
   }
   return new Error((await reply.json()).detail);
 }

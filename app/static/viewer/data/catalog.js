@@ -37,5 +37,7 @@ export const followCatalog = () => repeat(readCatalog, REST_MS);
 /** Those whose names hold every word, in any case. */
 export function matching(tensors, search) {
   const words = search.toLowerCase().split(/\s+/);
-  return [...tensors.values()].filter(({ name }) => words.every((word) => name.toLowerCase().includes(word)));
+  return [...tensors.values()].filter(({ name }) =>
+    words.every((word) => name.toLowerCase().includes(word)),
+  );
 }

@@ -14,7 +14,8 @@ export function colourOf(number, [low, high], colormap) {
   if (!Number.isFinite(number)) return number > 0 ? colours.posinf : colours.neginf;
   const scale = colours.scales[colormap];
   // Halved, since high - low may overflow.
-  const share = high > low ? (number / 2 - low / 2) / (high / 2 - low / 2) : 0.5 + Math.sign(number - low);
+  const share =
+    high > low ? (number / 2 - low / 2) / (high / 2 - low / 2) : 0.5 + Math.sign(number - low);
   return scale[Math.round(clamp(share || 0, 0, 1) * (scale.length - 1))];
 }
 

@@ -7,18 +7,26 @@ const BINS = 64;
 const VALUES_STEP = 16;
 
 export function statistics({ subject, tensor, dequantize }) {
-  return wantJson(subject, "statistics", tensorPath(tensor.name, "/stats"), { bins: BINS, dequantize });
+  return wantJson(subject, "statistics", tensorPath(tensor.name, "/stats"), {
+    bins: BINS,
+    dequantize,
+  });
 }
 
 export function channelStatistics({ subject, tensor, plane, dequantize }, channels) {
-  const parameters = { ...plane.selection(plane.whole, channels), by: plane.channelAxis, dequantize };
+  const parameters = {
+    ...plane.selection(plane.whole, channels),
+    by: plane.channelAxis,
+    dequantize,
+  };
   return wantJson(subject, "channel statistics", tensorPath(tensor.name, "/stats"), parameters);
 }
 
 export function comparison(subject, tolerances) {
   const { tensor, other } = subject;
   const parameters = { with: other.name, ...tolerances };
-  const ask = (options) => requestJson(tensorPath(tensor.name, "/compare"), parameters, { ...options, method: "POST" });
+  const ask = (options) =>
+    requestJson(tensorPath(tensor.name, "/compare"), parameters, { ...options, method: "POST" });
   return subject.want("comparison", JSON.stringify(parameters), true, ask);
 }
 
@@ -35,21 +43,26 @@ export function picture(scene, slot, { region, channels, size, range = scene.ran
     colormap,
     dequantize,
   };
-  return subject.want(slot, JSON.stringify([parameters, plane.axes]), showsError, async (options) => {
-    const reply = await request(tensorPath(tensor.name, "/image"), parameters, options);
-    const header = (name) => Number(reply.headers.get(name));
-    return {
-      bitmap: await createImageBitmap(await reply.blob(), { colorSpaceConversion: "none" }),
-      version: header("tensor-version"),
-      range: [header("image-min"), header("image-max")],
-      shrink: header("image-shrink"),
-      columns: header("image-columns"),
-      transposed: plane.transposed,
-      meaning: scene.meaning,
-      region,
-      channels,
-    };
-  });
+  return subject.want(
+    slot,
+    JSON.stringify([parameters, plane.axes]),
+    showsError,
+    async (options) => {
+      const reply = await request(tensorPath(tensor.name, "/image"), parameters, options);
+      const header = (name) => Number(reply.headers.get(name));
+      return {
+        bitmap: await createImageBitmap(await reply.blob(), { colorSpaceConversion: "none" }),
+        version: header("tensor-version"),
+        range: [header("image-min"), header("image-max")],
+        shrink: header("image-shrink"),
+        columns: header("image-columns"),
+        transposed: plane.transposed,
+        meaning: scene.meaning,
+        region,
+        channels,
+      };
+    },
+  );
 }
 
 /** The elements around a cell. The answer's `at(cell)` gives {value, expected, error}, or undefined. */
@@ -60,26 +73,37 @@ export function valuesAround(scene, cell) {
     return [start, start + 3 * VALUES_STEP].map((end) => clamp(end, 0, plane.lengths[side]));
   });
   const read = (side, parameters, options) =>
-    requestJson(tensorPath(side.name, "/data"), { ...plane.selection(region), format: "json", ...parameters }, options);
+    requestJson(
+      tensorPath(side.name, "/data"),
+      { ...plane.selection(region), format: "json", ...parameters },
+      options,
+    );
 
-  const { answer, problem, earlier } = subject.want("values", `${meaning} ${region}`, scene.compared, async (options) => {
-    const layout = plane.byName ? tensor.layout : undefined;
-    const [ours, theirs] = await Promise.all([
-      read(tensor, { dequantize }, options),
-      scene.compared && read(other, { dequantize: Boolean(other.quantization), layout }, options),
-    ]);
-    const [values, expectedValues] = [toValues(ours), theirs && toValues(theirs)];
-    const at = (place) => {
-      if (!covers(region, place)) return undefined;
-      const offset = plane.offset(region, place);
-      const [value, expected] = [values[offset], expectedValues[offset]];
-      return theirs ? { value, expected, error: absoluteError(value, expected) } : { value };
-    };
-    return { version: ours.version, meaning, at };
-  });
+  const { answer, problem, earlier } = subject.want(
+    "values",
+    `${meaning} ${region}`,
+    scene.compared,
+    async (options) => {
+      const layout = plane.byName ? tensor.layout : undefined;
+      const [ours, theirs] = await Promise.all([
+        read(tensor, { dequantize }, options),
+        scene.compared && read(other, { dequantize: Boolean(other.quantization), layout }, options),
+      ]);
+      const [values, expectedValues] = [toValues(ours), theirs && toValues(theirs)];
+      const at = (place) => {
+        if (!covers(region, place)) return undefined;
+        const offset = plane.offset(region, place);
+        const [value, expected] = [values[offset], expectedValues[offset]];
+        return theirs ? { value, expected, error: absoluteError(value, expected) } : { value };
+      };
+      return { version: ours.version, meaning, at };
+    },
+  );
   return { answer: answer ?? (earlier?.meaning === meaning ? earlier : null), problem };
 }
 
 function wantJson(subject, slot, path, parameters) {
-  return subject.want(slot, JSON.stringify(parameters), false, (options) => requestJson(path, parameters, options));
+  return subject.want(slot, JSON.stringify(parameters), false, (options) =>
+    requestJson(path, parameters, options),
+  );
 }

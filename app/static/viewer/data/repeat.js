@@ -9,7 +9,10 @@ export async function repeat(work, leastRestMs, signal) {
     const started = performance.now();
     await work();
     redraw();
-    const rest = Math.max(leastRestMs, Math.min(30_000, REST_PER_WORK * (performance.now() - started)));
+    const rest = Math.max(
+      leastRestMs,
+      Math.min(30_000, REST_PER_WORK * (performance.now() - started)),
+    );
     await new Promise((resume) => setTimeout(() => requestAnimationFrame(resume), rest));
   }
 }

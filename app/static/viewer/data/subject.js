@@ -55,7 +55,11 @@ export class Subject {
       const restUntil = performance.now() + REST_PER_READ * (performance.now() - started);
       Object.assign(slot, question, { answer, problem: null, restUntil });
     } catch (problem) {
-      Object.assign(slot, question, { answer: null, problem, restUntil: performance.now() + RETRY_MS });
+      Object.assign(slot, question, {
+        answer: null,
+        problem,
+        restUntil: performance.now() + RETRY_MS,
+      });
     } finally {
       slot.busy = false;
       redraw();
@@ -63,9 +67,17 @@ export class Subject {
   }
 
   async #poll() {
-    const look = (name) => describe(name, { signal: this.#stop.signal }).then((found) => [found, null], (problem) => [null, problem]);
-    const [ours, theirs] = await Promise.all([look(this.name), this.otherName ? look(this.otherName) : [null, null]]);
-    if (ours[0]?.id !== this.tensor?.id || theirs[0]?.id !== this.other?.id) this.#slots = new Map();
+    const look = (name) =>
+      describe(name, { signal: this.#stop.signal }).then(
+        (found) => [found, null],
+        (problem) => [null, problem],
+      );
+    const [ours, theirs] = await Promise.all([
+      look(this.name),
+      this.otherName ? look(this.otherName) : [null, null],
+    ]);
+    if (ours[0]?.id !== this.tensor?.id || theirs[0]?.id !== this.other?.id)
+      this.#slots = new Map();
     [this.tensor, this.problem] = ours;
     [this.other, this.otherProblem] = theirs;
   }

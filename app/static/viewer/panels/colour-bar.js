@@ -3,7 +3,7 @@ import { colours } from "../data/colours.js";
 import { statistics } from "../data/questions.js";
 import { $, element, fill, setField } from "../dom.js";
 import { change, finite, state } from "../state.js";
-import { exact, rounded } from "../values.js";
+import { marks } from "../values.js";
 
 const ends = [$("#low"), $("#high")];
 
@@ -11,13 +11,22 @@ export function drawColourBar(scene, picture) {
   const scale = colours.scales[scene.colormap];
   const stops = scale.filter((_, level) => level % 10 === 0 || level === scale.length - 1);
   $("#gradient").style.background = `linear-gradient(to right, ${stops})`;
-  fill($("#colormap"), [], () => Object.keys(colours.scales).map((name) => element("option", {}, name)));
+  fill($("#colormap"), [], () =>
+    Object.keys(colours.scales).map((name) => element("option", {}, name)),
+  );
   $("#colormap").value = scene.colormap;
-  fill($("#legend"), [], () => [swatch("NaN", colours.nan), swatch("+∞", colours.posinf), swatch("−∞", colours.neginf)]);
+  fill($("#legend"), [], () => [
+    swatch("NaN", colours.nan),
+    swatch("+∞", colours.posinf),
+    swatch("−∞", colours.neginf),
+  ]);
 
   const [low, high] = picture?.range ?? [];
-  const spell = low !== high && rounded(low) === rounded(high) ? exact : rounded;
-  ends.forEach((field, end) => setField(field, state[field.id] || (picture ? spell(picture.range[end]) : "")));
+  const texts = marks(picture?.range ?? [], 4);
+  ends.forEach((field, end) => {
+    setField(field, texts[end] ?? state[field.id]);
+    field.style.width = `${Math.max(field.value.length, 7) + 2}ch`;
+  });
   $("#range-auto").ariaPressed = String(!state.low && !state.high);
   offerRange($("#range-whole"), wholeRange(scene));
   const reach = Math.max(-low, high);

@@ -15,24 +15,42 @@ export function drawHeading({ name, tensor, other }) {
   $("#dequantize").checked = !state.stored;
   setField(withField, state.with);
   if (document.activeElement === withField && tensor) {
-    fill($("#candidates"), [catalog.tensors.size, tensor.id, withField.value], () => candidates(tensor));
+    fill($("#candidates"), [catalog.tensors.size, tensor.id, withField.value], () =>
+      candidates(tensor),
+    );
   }
 }
 
-function facts({ dtype, shape, layout, quantization, padding, parent, origin, contiguous, version }) {
-  const axes = shape.map((length, axis) => (layout ? `${layout[axis].toLowerCase()} ${length}` : length));
+function facts({
+  dtype,
+  shape,
+  layout,
+  quantization,
+  padding,
+  parent,
+  origin,
+  contiguous,
+  version,
+}) {
+  const axes = shape.map((length, axis) =>
+    layout ? `${layout[axis].toLowerCase()} ${length}` : length,
+  );
   const all = [
     dtype,
     axes.join(" × ") || "scalar",
     quantization && quantized(quantization),
-    parent ? `in ${parent} at ${origin.join(", ")}` : !contiguous && (padding ? "padded" : "strided"),
+    parent
+      ? `in ${parent} at ${origin.join(", ")}`
+      : !contiguous && (padding ? "padded" : "strided"),
     `version ${version}`,
   ];
   return all.filter(Boolean).map((fact) => element("span", {}, fact));
 }
 
 function quantized({ scale, zero_point, axis }) {
-  return axis === undefined ? `scale ${rounded(scale)}, zero point ${zero_point}` : `quantized along axis ${axis}`;
+  return axis === undefined
+    ? `scale ${rounded(scale)}, zero point ${zero_point}`
+    : `quantized along axis ${axis}`;
 }
 
 /** Tensors with as many elements; first those whose names end as this one's does. */
@@ -53,4 +71,5 @@ function compareWith(name) {
 withField.onfocus = redraw;
 withField.oninput = () => (withField.value ? redraw() : compareWith(""));
 withField.onchange = () => compareWith(withField.value);
-$("#dequantize").onchange = ({ target }) => change({ stored: target.checked ? "" : "1", low: "", high: "" });
+$("#dequantize").onchange = ({ target }) =>
+  change({ stored: target.checked ? "" : "1", low: "", high: "" });

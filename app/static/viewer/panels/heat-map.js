@@ -19,7 +19,8 @@ const canvas = $("#heat-map");
 let plane;
 let pointer = null;
 
-const viewportAt = (zoom) => new Viewport(plane.lengths, [canvas.clientHeight, canvas.clientWidth], zoom);
+const viewportAt = (zoom) =>
+  new Viewport(plane.lengths, [canvas.clientHeight, canvas.clientWidth], zoom);
 const viewport = () => viewportAt(state.zoom);
 
 /** Gives the picture in front, if it is of this plane, and the cell and point under the pointer. */
@@ -36,7 +37,11 @@ export function drawHeatMap(scene) {
   for (const layer of layers) {
     const cells = layer.region.map(([start, end]) => end - start);
     const corner = view.pointOf(layer.region.map(([start]) => start));
-    paint(context, layer, { cells, corner, size: cells.map((count, side) => count * view.scales[side]) });
+    paint(context, layer, {
+      cells,
+      corner,
+      size: cells.map((count, side) => count * view.scales[side]),
+    });
   }
   const cell = picture && pointer && cellAt(pointer);
   if (cell) mark(context, view, cell, "#fff8");
@@ -47,13 +52,19 @@ export function drawHeatMap(scene) {
 /** Takes the cursor to an index of the whole tensor, and zooms in until its element can be seen. */
 export function jumpTo(index) {
   const cell = plane.axes.map((axis) => index[axis] ?? 0);
-  change({ at: index.join(), zoom: viewport().showing(cell, viewport().cellPixels < 2 ? CELL_PIXELS_AFTER_JUMP : 0) });
+  change({
+    at: index.join(),
+    zoom: viewport().showing(cell, viewport().cellPixels < 2 ? CELL_PIXELS_AFTER_JUMP : 0),
+  });
   canvas.focus({ preventScroll: true });
 }
 
 /** The whole plane, which sets the scale; and over it, if that had to shrink, the part in sight. */
 function layersFor(scene, view) {
-  const sized = ({ region, shrink }) => ({ region, size: Math.ceil(Math.max(...region.map(([start, end]) => end - start)) / shrink) });
+  const sized = ({ region, shrink }) => ({
+    region,
+    size: Math.ceil(Math.max(...region.map(([start, end]) => end - start)) / shrink),
+  });
   const [far, near] = [viewportAt("").needs(), view.needs()];
   const overview = askForPicture(scene, "overview", sized(far));
   if (!overview.answer) {
@@ -63,10 +74,14 @@ function layersFor(scene, view) {
   }
   if (near.shrink >= overview.answer.shrink) return { layers: [overview.answer] };
 
-  const { answer, earlier, problem } = askForPicture(scene, "detail", { ...sized(near), range: overview.answer.range });
+  const { answer, earlier, problem } = askForPicture(scene, "detail", {
+    ...sized(near),
+    range: overview.answer.range,
+  });
   const matches = (layer) => versionText(layer) === versionText(overview.answer);
   if (answer) return { layers: matches(answer) ? [overview.answer, answer] : [answer] };
-  const fits = earlier?.meaning === scene.meaning && matches(earlier) && earlier.shrink >= near.shrink;
+  const fits =
+    earlier?.meaning === scene.meaning && matches(earlier) && earlier.shrink >= near.shrink;
   return { layers: fits ? [overview.answer, earlier] : [overview.answer], problem };
 }
 
@@ -89,7 +104,12 @@ export function moveCursor(cell) {
 function zoomAtCursor(factor) {
   const view = viewport();
   const point = view.pointOf(plane.cursor.map((position) => position + 0.5));
-  const seen = state.at && covers(view.size.map((pixels) => [0, pixels]), point);
+  const seen =
+    state.at &&
+    covers(
+      view.size.map((pixels) => [0, pixels]),
+      point,
+    );
   change({ zoom: view.zoomed(factor, seen ? point : view.size.map((pixels) => pixels / 2)) });
 }
 
@@ -112,8 +132,12 @@ canvas.onkeydown = (event) => {
   const turn = { PageUp: -1, PageDown: 1 }[event.key];
   const step = ARROWS[event.key];
   if (button) $(button).click();
-  else if (step) moveCursor(plane.cursor.map((position, side) => position + step[side] * (event.shiftKey ? 10 : 1)));
-  else if (turn && plane.pickers.length) pick(plane.channelAxis, plane.index[plane.channelAxis] + turn);
+  else if (step)
+    moveCursor(
+      plane.cursor.map((position, side) => position + step[side] * (event.shiftKey ? 10 : 1)),
+    );
+  else if (turn && plane.pickers.length)
+    pick(plane.channelAxis, plane.index[plane.channelAxis] + turn);
   else return;
   pointer = null;
   event.preventDefault();

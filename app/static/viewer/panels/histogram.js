@@ -1,7 +1,7 @@
 import { statistics } from "../data/questions.js";
 import { $, element, fill } from "../dom.js";
 import { change, state } from "../state.js";
-import { plural, rounded } from "../values.js";
+import { marks, plural } from "../values.js";
 import { showStatus } from "./card.js";
 
 const card = $("#histogram");
@@ -14,17 +14,25 @@ export function drawHistogram(scene) {
   fill($(".bars", card), [histogram, state.linear], () => (histogram ? bars(histogram) : []));
   fill($("footer", card), [result.answer], () => {
     if (!histogram) return [result.answer && "No value is finite."];
-    return [0, 1, 2, 3, 4].map((quarter) => element("span", {}, rounded(histogram.edges[(quarter * histogram.counts.length) / 4], 3)));
+    const quarters = histogram.edges.filter(
+      (_, edge) => edge % (histogram.counts.length / 4) === 0,
+    );
+    return marks(quarters, 3).map((text) => element("span", {}, text));
   });
 }
 
 function bars({ edges, counts }) {
   const height = state.linear ? Number : Math.log1p;
   const tallest = height(Math.max(...counts));
+  const texts = marks(edges, 4);
   return counts.map((count, bin) => {
-    const title = `${plural(count, "value")} from ${rounded(edges[bin])} to ${rounded(edges[bin + 1])}`;
-    const bar = element("div", { title });
-    bar.style.setProperty("--height", count ? `max(2px, ${(100 * height(count)) / tallest}%)` : "0px");
+    const bar = element("div", {
+      title: `${plural(count, "value")} from ${texts[bin]} to ${texts[bin + 1]}`,
+    });
+    bar.style.setProperty(
+      "--height",
+      count ? `max(2px, ${(100 * height(count)) / tallest}%)` : "0px",
+    );
     return bar;
   });
 }

@@ -35,10 +35,16 @@ function offer(files) {
 }
 
 function warnOfOverwriting() {
-  const reaches = (file, name) => (isArchive(file) ? name.startsWith(targetOf(file)) : name === targetOf(file));
-  const hit = [...catalog.tensors.keys()].filter((name) => waiting.some((file) => reaches(file, name)));
+  const reaches = (file, name) =>
+    isArchive(file) ? name.startsWith(targetOf(file)) : name === targetOf(file);
+  const hit = [...catalog.tensors.keys()].filter((name) =>
+    waiting.some((file) => reaches(file, name)),
+  );
   const what = hit.length === 1 ? hit[0] : plural(hit.length, "tensor");
-  say($(".warning", dialog), hit.length && `This ${waiting.some(isArchive) ? "may overwrite" : "overwrites"} ${what}.`);
+  say(
+    $(".warning", dialog),
+    hit.length && `This ${waiting.some(isArchive) ? "may overwrite" : "overwrites"} ${what}.`,
+  );
 }
 
 async function send(file) {
@@ -48,8 +54,16 @@ async function send(file) {
     cast: fields.cast.checked,
     replace: fields.replace.checked,
   };
-  if (isArchive(file)) return requestJson("v1/load", { ...parameters, prefix: targetOf(file) }, { method: "POST", body: file });
-  const tensor = await requestJson(tensorPath(targetOf(file), "/data"), parameters, { method: "PUT", body: file });
+  if (isArchive(file))
+    return requestJson(
+      "v1/load",
+      { ...parameters, prefix: targetOf(file) },
+      { method: "POST", body: file },
+    );
+  const tensor = await requestJson(tensorPath(targetOf(file), "/data"), parameters, {
+    method: "PUT",
+    body: file,
+  });
   return { loaded: [tensor], skipped: [] };
 }
 

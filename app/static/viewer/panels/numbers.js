@@ -8,7 +8,9 @@ import { drawn, exact, rounded } from "../values.js";
 import { showStatus, versionText } from "./card.js";
 import { moveCursor } from "./heat-map.js";
 
-const ROWS = 5;
+const ROWS_BESIDE_SHEET = 5;
+const ROWS_ALONE = 15;
+const ROW_PIXELS = 21;
 const MOST_COLUMNS = 9;
 const CHARACTER_PIXELS = 7;
 const TOOLTIP_GAP = 16;
@@ -24,28 +26,53 @@ export function drawNumbers(scene, picture, pointed) {
   showStatus(card, scene, { answer: values, problem: result.problem });
   $("#exact").checked = Boolean(state.exact);
 
+  table.style.height = `${(rowCount(scene.plane) + 1) * ROW_PIXELS}px`; // also while it is empty
   const inputs = [values, scene.meaning, ...focus];
   fill($("#readout"), inputs, () => reading(scene, values, focus));
   const samePicture = values && picture && ofOneMoment(values, picture);
   const tint = (value) => samePicture && colourOf(drawn(value), picture.range, scene.colormap);
-  fill(table, [...inputs, picture, state.exact, table.clientWidth], () => (values ? grid(scene, values, focus, tint) : []));
+  fill(table, [...inputs, picture, state.exact, table.clientWidth], () =>
+    values ? grid(scene, values, focus, tint) : [],
+  );
 
   tooltip.hidden = !pointed;
   if (!pointed) return;
-  const caveat = () => element("span", { className: "warning" }, `This is ${versionText(values)}; the picture is ${versionText(picture)}.`);
-  fill(tooltip, [...inputs, picture], () => [...reading(scene, values, focus), values && !samePicture && caveat()]);
+  const caveat = () =>
+    element(
+      "span",
+      { className: "warning" },
+      `This is ${versionText(values)}; the picture is ${versionText(picture)}.`,
+    );
+  fill(tooltip, [...inputs, picture], () => [
+    ...reading(scene, values, focus),
+    values && !samePicture && caveat(),
+  ]);
   placeTooltip(pointed.point);
 }
 
+function rowCount({ lengths, channelAxis }) {
+  return Math.min(lengths[0], channelAxis === undefined ? ROWS_ALONE : ROWS_BESIDE_SHEET);
+}
+
 function ofOneMoment(values, picture) {
-  return picture.otherVersions ? versionText(values) === versionText(picture) : values.version === picture.version;
+  return picture.otherVersions
+    ? versionText(values) === versionText(picture)
+    : values.version === picture.version;
 }
 
 function reading({ plane }, values, cell) {
   const found = Object.entries(values?.at(cell) ?? {});
   const line = ([kind, value]) =>
-    element("span", { className: kind }, found.length > 1 && element("span", { className: "note" }, kind), element("strong", {}, exact(value)));
-  return [element("span", { className: "place" }, plane.spell(plane.indexOf(cell))), ...found.map(line)];
+    element(
+      "span",
+      { className: kind },
+      found.length > 1 && element("span", { className: "note" }, kind),
+      element("strong", {}, exact(value)),
+    );
+  return [
+    element("span", { className: "place" }, plane.spell(plane.indexOf(cell))),
+    ...found.map(line),
+  ];
 }
 
 function grid({ plane, showsError }, values, focus, tint) {
@@ -56,11 +83,18 @@ function grid({ plane, showsError }, values, focus, tint) {
     const first = clamp(focus[side] - Math.floor(length / 2), 0, plane.lengths[side] - length);
     return Array.from({ length }, (_, at) => first + at);
   };
-  const rows = around(0, ROWS);
-  const texts = around(1, MOST_COLUMNS).flatMap((column) => [String(column), ...rows.map((row) => spell(shown([row, column]) ?? 0))]);
+  const rows = around(0, rowCount(plane));
+  const texts = around(1, MOST_COLUMNS).flatMap((column) => [
+    String(column),
+    ...rows.map((row) => spell(shown([row, column]) ?? 0)),
+  ]);
   const pixels = (text) => (text.length + 1.2) * CHARACTER_PIXELS;
   const room = table.clientWidth - pixels(String(rows.at(-1)));
-  const columns = around(1, clamp(Math.floor(room / Math.max(pixels("0.00000"), ...texts.map(pixels))), 1, MOST_COLUMNS));
+  const columns = around(
+    1,
+    clamp(Math.floor(room / Math.max(pixels("0.00000"), ...texts.map(pixels))), 1, MOST_COLUMNS),
+  );
+  table.style.setProperty("--columns", columns.length);
 
   const entry = (cell) => {
     const value = shown(cell);
@@ -75,13 +109,16 @@ function grid({ plane, showsError }, values, focus, tint) {
   const heading = (position) => element("th", {}, String(position));
   return [
     element("tr", {}, heading(""), ...columns.map(heading)),
-    ...rows.map((row) => element("tr", {}, heading(row), ...columns.map((column) => entry([row, column])))),
+    ...rows.map((row) =>
+      element("tr", {}, heading(row), ...columns.map((column) => entry([row, column]))),
+    ),
   ];
 }
 
 function placeTooltip([y, x]) {
   const stage = tooltip.parentElement;
-  const beside = (at, size, room) => Math.max(0, at + TOOLTIP_GAP + size > room ? at - TOOLTIP_GAP - size : at + TOOLTIP_GAP);
+  const beside = (at, size, room) =>
+    Math.max(0, at + TOOLTIP_GAP + size > room ? at - TOOLTIP_GAP - size : at + TOOLTIP_GAP);
   tooltip.style.translate = `${beside(x, tooltip.offsetWidth, stage.clientWidth)}px ${beside(y, tooltip.offsetHeight, stage.clientHeight)}px`;
 }
 

@@ -2,7 +2,11 @@
  * Draws a picture, or a box of it, so that `cells` elements fill `size` pixels from `corner`.
  * All pairs are [down, across] on the screen; the service draws axes in the tensor's own order.
  */
-export function paint(context, { bitmap, shrink, transposed }, { source = [0, 0], cells, corner, size }) {
+export function paint(
+  context,
+  { bitmap, shrink, transposed },
+  { source = [0, 0], cells, corner, size },
+) {
   const asDrawn = (pair) => (transposed ? pair : pair.toReversed());
   const pixels = cells.map((count) => Math.ceil(count / shrink));
   context.save();

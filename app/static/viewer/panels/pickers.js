@@ -12,7 +12,9 @@ export function drawPickers(scene) {
   Object.assign($("#show"), { hidden: !scene.compared, value: state.show });
   axisMenus.forEach((menu, side) => {
     menu.parentElement.hidden = plane.shape.length < 2;
-    fill(menu, plane.labels, () => plane.labels.map((label, axis) => element("option", { value: axis }, label)));
+    fill(menu, plane.labels, () =>
+      plane.labels.map((label, axis) => element("option", { value: axis }, label)),
+    );
     menu.value = plane.axes[side];
   });
   fill($("#pickers"), [scene.tensor.id, ...plane.pickers], () => plane.pickers.map(picker));
@@ -20,7 +22,8 @@ export function drawPickers(scene) {
     const [slider, field] = $("#pickers").children[at].querySelectorAll("input");
     slider.value = plane.index[axis];
     setField(field, plane.index[axis]);
-    if (field.value !== "" && field.valueAsNumber !== plane.index[axis]) field.value = plane.index[axis];
+    if (field.value !== "" && field.valueAsNumber !== plane.index[axis])
+      field.value = plane.index[axis];
   });
 }
 
@@ -30,7 +33,8 @@ export function pick(axis, position) {
 
 function picker(axis) {
   const label = plane.labels[axis];
-  const oninput = ({ target }) => target.value !== "" && pick(axis, Math.trunc(target.valueAsNumber));
+  const oninput = ({ target }) =>
+    target.value !== "" && pick(axis, Math.trunc(target.valueAsNumber));
   const limits = { min: 0, max: plane.shape[axis] - 1, oninput };
   return element(
     "div",
@@ -45,7 +49,8 @@ function picker(axis) {
 axisMenus.forEach((menu, side) => {
   menu.onchange = () => {
     const axis = Number(menu.value);
-    const [rows, columns] = axis === plane.axes[1 - side] ? plane.axes.toReversed() : plane.axes.with(side, axis);
+    const [rows, columns] =
+      axis === plane.axes[1 - side] ? plane.axes.toReversed() : plane.axes.with(side, axis);
     change({ rows, columns, zoom: "" });
   };
 });

@@ -3,7 +3,7 @@ import { channelStatistics, picture as askForPicture } from "../data/questions.j
 import { $, blankCanvas, outline, say } from "../dom.js";
 import { clamp } from "../plane.js";
 import { redraw } from "../redraw.js";
-import { counted, rounded, toValue } from "../values.js";
+import { counted, marks, rounded, toValue } from "../values.js";
 import { showStatus, shrinkText } from "./card.js";
 import { paint } from "./paint.js";
 import { pick } from "./pickers.js";
@@ -39,16 +39,24 @@ export function drawSheet(scene) {
   shown = picture && { axis, first, tiles };
 
   const inputs = [picture, current, tiles.columns, ...tiles.size, devicePixelRatio];
-  if (inputs.some((input, at) => input !== drawnFrom[at])) drawTiles(picture, tiles, plane.lengths, current - first);
+  if (inputs.some((input, at) => input !== drawnFrom[at]))
+    drawTiles(picture, tiles, plane.lengths, current - first);
   drawnFrom = inputs;
 
   const label = plane.labels[axis];
-  const span = `${label} ${first}–${channels[1] - 1}${tiles.count < plane.shape[axis] ? ` of ${counted(plane.shape[axis])}` : ""}`;
-  const scale = picture?.range.map((end) => rounded(end, 3)).join(" to ");
-  say($("header .note", card), picture && [span, scale, shrinkText(picture)].filter(Boolean).join(" · "));
+  const span =
+    tiles.count < plane.shape[axis] ? `${label}: ${first} to ${channels[1] - 1}` : `along ${label}`;
+  const scale = picture && marks(picture.range, 3).join(" to ");
+  say(
+    $("header .note", card),
+    picture && [span, `scale ${scale}`, shrinkText(picture)].filter(Boolean).join(" · "),
+  );
   const figures = picture && !scene.showsError && channelStatistics(scene, channels).answer;
   const byChannel = figures && figures.version === picture.version ? figures.by : [];
-  const pointedAt = pointed === undefined ? "" : [`${label}=${pointed}`, ...telling(byChannel[pointed - first])].join(" · ");
+  const pointedAt =
+    pointed === undefined
+      ? ""
+      : [`${label}=${pointed}`, ...telling(byChannel[pointed - first])].join(" · ");
   $("footer", card).textContent = pointedAt || suspects(byChannel, first);
 }
 
@@ -58,7 +66,12 @@ function arrange(count, [height, width], { clientWidth, clientHeight }) {
   const [across, down] = [clientWidth, clientHeight].map((pixels) => pixels - 2 * MARGIN + GAP);
   let best = SMALLEST_TILE;
   for (let columns = 1; columns <= count; columns++) {
-    best = Math.max(best, Math.floor(Math.min(across / columns - GAP, (down / Math.ceil(count / columns) - GAP) / aspect)));
+    best = Math.max(
+      best,
+      Math.floor(
+        Math.min(across / columns - GAP, (down / Math.ceil(count / columns) - GAP) / aspect),
+      ),
+    );
   }
   const columns = clamp(Math.floor(across / (best + GAP)), 1, count);
   return { count, columns, size: [Math.max(1, Math.floor(best * aspect)), best] };
@@ -66,7 +79,10 @@ function arrange(count, [height, width], { clientWidth, clientHeight }) {
 
 /** The `size` at which no tile of the service's roughly square sheet has more pixels than ours. */
 function sheetPixels({ count, size }, { lengths, transposed }) {
-  const shrink = Math.max(1, ...lengths.map((length, side) => Math.ceil(length / (size[side] * devicePixelRatio))));
+  const shrink = Math.max(
+    1,
+    ...lengths.map((length, side) => Math.ceil(length / (size[side] * devicePixelRatio))),
+  );
   const [height, width] = transposed ? lengths.toReversed() : lengths;
   const columns = clamp(Math.ceil(Math.sqrt((count * height) / width)), 1, count);
   const span = (tiles, length) => tiles * (Math.ceil(length / shrink) + 1) - 1;
@@ -74,29 +90,48 @@ function sheetPixels({ count, size }, { lengths, transposed }) {
 }
 
 function drawTiles(picture, { count, columns, size }, cells, current) {
-  const cornerOf = (tile) => [Math.floor(tile / columns), tile % columns].map((place, side) => MARGIN + place * (size[side] + GAP));
-  const [height, width] = [Math.ceil(count / columns), columns].map((tiles, side) => tiles * (size[side] + GAP) - GAP + 2 * MARGIN);
+  const cornerOf = (tile) =>
+    [Math.floor(tile / columns), tile % columns].map(
+      (place, side) => MARGIN + place * (size[side] + GAP),
+    );
+  const [height, width] = [Math.ceil(count / columns), columns].map(
+    (tiles, side) => tiles * (size[side] + GAP) - GAP + 2 * MARGIN,
+  );
   const context = blankCanvas(canvas, width, height);
   Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
   if (!picture) return;
   const pitch = cells.map((length) => Math.ceil(length / picture.shrink) + 1);
   for (let tile = 0; tile < count; tile++) {
     const place = [Math.floor(tile / picture.columns), tile % picture.columns];
-    const source = (picture.transposed ? place.toReversed() : place).map((at, side) => at * pitch[side]);
+    const source = (picture.transposed ? place.toReversed() : place).map(
+      (at, side) => at * pitch[side],
+    );
     paint(context, picture, { source, cells, corner: cornerOf(tile), size });
   }
   outline(context, ...cornerOf(current).toReversed(), ...size.toReversed(), CURRENT_COLOUR);
+  const [scroller, [top]] = [canvas.parentElement, cornerOf(current)];
+  scroller.scrollTop = clamp(
+    scroller.scrollTop,
+    top + size[0] + MARGIN - scroller.clientHeight,
+    top - MARGIN,
+  );
 }
 
 function telling(figures) {
   if (!figures) return [];
   const moments = ["min", "max", "mean"].filter((key) => figures[key] !== null);
-  return [...moments.map((key) => `${key} ${rounded(toValue(figures[key]))}`), ...(figures.nan ? [`${counted(figures.nan)} NaN`] : [])];
+  return [
+    ...moments.map((key) => `${key} ${rounded(toValue(figures[key]))}`),
+    ...(figures.nan ? [`${counted(figures.nan)} NaN`] : []),
+  ];
 }
 
 /** Names the channels that people come to look for. */
 function suspects(byChannel, first) {
-  const kinds = { "NaN or ∞ in": (each) => each.first_nonfinite, "All zeros:": (each) => each.zeros === each.count };
+  const kinds = {
+    "NaN or ∞ in": (each) => each.first_nonfinite,
+    "All zeros:": (each) => each.zeros === each.count,
+  };
   const lines = Object.entries(kinds).map(([words, holds]) => {
     const found = byChannel.flatMap((each, tile) => (holds(each) ? [first + tile] : []));
     const more = found.length > MOST_NAMED ? ` and ${counted(found.length - MOST_NAMED)} more` : "";
@@ -108,9 +143,13 @@ function suspects(byChannel, first) {
 function channelAt({ offsetY, offsetX }) {
   if (!shown) return undefined;
   const { count, columns, size } = shown.tiles;
-  const [row, column] = [offsetY, offsetX].map((pixels, side) => Math.floor((pixels - MARGIN) / (size[side] + GAP)));
+  const [row, column] = [offsetY, offsetX].map((pixels, side) =>
+    Math.floor((pixels - MARGIN) / (size[side] + GAP)),
+  );
   const tile = row * columns + column;
-  return row >= 0 && column >= 0 && column < columns && tile < count ? shown.first + tile : undefined;
+  return row >= 0 && column >= 0 && column < columns && tile < count
+    ? shown.first + tile
+    : undefined;
 }
 
 canvas.onclick = (event) => channelAt(event) !== undefined && pick(shown.axis, channelAt(event));

@@ -18,8 +18,16 @@ export function drawSummary(scene) {
     measure(`mean${of}`, found.mean),
     measure(`std${of}`, found.std),
     figure("zeros", percent(found.zeros, found.count), { whole: counted(found.zeros) }),
-    ...[["NaN", "nan"], ["+∞", "posinf"], ["−∞", "neginf"]].map(([label, key]) =>
-      figure(label, counted(found[key]), { place: found[`first_${key}`], action: `Go to the first ${label}`, tone: found[key] ? "bad" : "calm" }),
+    ...[
+      ["NaN", "nan"],
+      ["+∞", "posinf"],
+      ["−∞", "neginf"],
+    ].map(([label, key]) =>
+      figure(label, counted(found[key]), {
+        place: found[`first_${key}`],
+        action: `Go to the first ${label}`,
+        tone: found[key] ? "bad" : "calm",
+      }),
     ),
   ]);
 }
@@ -29,9 +37,16 @@ export function drawComparison(scene) {
   card.hidden = !scene.subject.otherName;
   for (const field of tolerances) setField(field, state[field.id]);
   drawStrip(card, scene, scene.verdict, (found) => [
-    figure(`against ${scene.other.name}`, found.close ? "close" : "differs", { tone: found.close ? "good" : "bad" }),
-    figure("mismatches", percent(found.mismatches, found.count), { whole: counted(found.mismatches) }),
-    measure("max error", found.max_abs_error, { place: found.worst.index, action: "Go to the largest error" }),
+    figure(`against ${scene.other.name}`, found.close ? "close" : "differs", {
+      tone: found.close ? "good" : "bad",
+    }),
+    figure("mismatches", percent(found.mismatches, found.count), {
+      whole: counted(found.mismatches),
+    }),
+    measure("max error", found.max_abs_error, {
+      place: found.worst.index,
+      action: "Go to the largest error",
+    }),
     measure("max relative", found.max_rel_error),
     measure("atol needed", found.atol_needed),
     measure("cosine", found.cosine, { digits: 6 }),
@@ -51,7 +66,14 @@ function measure(label, spelled, { digits = 5, ...options } = {}) {
 }
 
 function figure(label, text, { whole = text, place, action, tone = "" } = {}) {
-  const parts = [element("span", { className: "note" }, label), element("strong", { className: tone }, text)];
+  const parts = [
+    element("span", { className: "note" }, label),
+    element("strong", { className: tone }, text),
+  ];
   if (!place) return element("div", { title: whole }, ...parts);
-  return element("button", { title: `${action}: ${whole}`, onclick: () => jumpTo(place) }, ...parts);
+  return element(
+    "button",
+    { title: `${action}: ${whole}`, onclick: () => jumpTo(place) },
+    ...parts,
+  );
 }
