@@ -3,8 +3,9 @@
     python record_layers.py resnet18.onnx cat.png --calibrate a.png b.png
 
 The original's outputs go under `float/`. The quantized model's go under `int8/`, as the integers
-it computed, with their scale and zero point. The model is one that ../onnx_runtime/resnet18.py
-builds; docs/finding-divergence.md goes on from here.
+it computed, with their scale and zero point. Tensors of the same names are replaced.
+The model takes one NCHW image, RGB from 0 to 255, as that of ../onnx_runtime/resnet18.py does.
+docs/finding-divergence.md goes on from here.
 """
 
 import argparse
@@ -25,20 +26,21 @@ from onnxruntime.quantization.shape_inference import quant_pre_process
 from PIL import Image, ImageOps
 
 from tensorside_client import Client
+from tensorside_client.answers import Quantization
 
 Arrays = dict[str, NDArray[Any]]
 
-SIDE = 224
 
-
-def model_input(photo: Path) -> Arrays:
-    pixels = ImageOps.fit(Image.open(photo).convert("RGB"), (SIDE, SIDE))
-    return {"image": np.asarray(pixels, np.float32).transpose(2, 0, 1)[None].copy()}
+def model_input(model: onnx.ModelProto, photo: Path) -> Arrays:
+    image = model.graph.input[0]
+    height, width = (axis.dim_value for axis in image.type.tensor_type.shape.dim[2:])
+    pixels = ImageOps.fit(Image.open(photo).convert("RGB"), (width, height))
+    return {image.name: np.asarray(pixels, np.float32).transpose(2, 0, 1)[None].copy()}
 
 
 class Calibration(CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, photos: Iterable[Path]) -> None:
-        self._inputs = map(model_input, photos)
+    def __init__(self, inputs: Iterable[Arrays]) -> None:
+        self._inputs = iter(inputs)
 
     def get_next(self) -> Arrays | None:
         return next(self._inputs, None)
@@ -60,38 +62,31 @@ def run(model: onnx.ModelProto, inputs: Arrays) -> Arrays:
     return dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def record_float(client: Client, model: onnx.ModelProto, inputs: Arrays) -> None:
-    for layer, values in run(model, inputs).items():
-        client.load(f"float/{layer}", values, layout=_layout(values), replace=True)
-
-
-def record_quantized(client: Client, prefix: str, model: onnx.ModelProto, inputs: Arrays) -> None:
-    """Each output comes from a DequantizeLinear, whose inputs are what the model really holds."""
+def record(client: Client, prefix: str, model: onnx.ModelProto, inputs: Arrays) -> None:
+    """An output that is dequantized is recorded as the integers that the model really holds."""
     constants = {c.name: onnx.numpy_helper.to_array(c) for c in model.graph.initializer}
-    sources = {node.output[0]: node.input for node in model.graph.node}
-    layers = {output.name: sources[output.name] for output in model.graph.output}
-    for integers, _, _ in layers.values():
-        model.graph.output.add(name=integers)
+    sources = {n.output[0]: n.input for n in model.graph.node if n.op_type == "DequantizeLinear"}
+    layers = [output.name for output in model.graph.output]
+    for layer in sources.keys() & layers:
+        model.graph.output.add(name=sources[layer][0])
     outputs = run(model, inputs)
-    for layer, (integers, scale, zero_point) in layers.items():
-        name, values = prefix + layer, outputs[integers]
-        if name in client:  # from an earlier run, perhaps with another scale
-            client.delete(name)
-        client.register(
-            name,
-            dtype=values.dtype,
-            shape=values.shape,
-            layout=_layout(values),
-            quantization={
+    for layer in layers:
+        name, values = prefix + layer, outputs[layer]
+        quantization: Quantization | None = None
+        if layer in sources:
+            integers, scale, zero_point = sources[layer]
+            values = outputs[integers]
+            quantization = {
                 "scale": constants[scale].item(),
                 "zero_point": constants[zero_point].item(),
-            },
+            }
+        if name in client:  # from an earlier run, perhaps with another scale
+            client.delete(name)
+        layout = "NCHW"[: values.ndim]
+        client.register(
+            name, dtype=values.dtype, shape=values.shape, layout=layout, quantization=quantization
         )
         client.load(name, values)
-
-
-def _layout(values: NDArray[Any]) -> str:
-    return "NCHW"[: values.ndim]
 
 
 def main() -> None:
@@ -105,11 +100,13 @@ def main() -> None:
     add("--url", default=os.environ.get("TENSORSIDE_URL", "http://127.0.0.1:8000"))
     arguments = parser.parse_args()
 
-    inputs = model_input(arguments.photo)
-    model = quantized(arguments.model, Calibration(arguments.calibrate), arguments.per_channel)
+    original = onnx.load(arguments.model)
+    inputs = model_input(original, arguments.photo)
+    calibration = Calibration(model_input(original, photo) for photo in arguments.calibrate)
+    model = quantized(arguments.model, calibration, arguments.per_channel)
     with Client(arguments.url, token=os.environ.get("TENSORSIDE_TOKEN")) as client:
-        record_float(client, onnx.load(arguments.model), inputs)
-        record_quantized(client, arguments.prefix, model, inputs)
+        record(client, "float/", original, inputs)
+        record(client, arguments.prefix, model, inputs)
 
 
 if __name__ == "__main__":
