@@ -150,7 +150,8 @@ def test_saving_keeps_a_link_and_a_mode(client, name, tmp_path):
 @pytest.mark.parametrize("body", [SIZED, CHUNKED], ids=["sized", "chunked"])
 def test_an_answer_cut_at_any_byte_raises(impostor, body, tmp_path):
     whole = b"HTTP/1.1 100 Continue\r\n\r\n" + ARRAY_HEAD + body
-    cuts = [whole[:end] for end in range(len(whole) - 2 * (body is CHUNKED))]
+    needed = len(whole.rstrip())  # the line ends after the last chunk's 0 add nothing
+    cuts = [whole[:end] for end in range(needed)]
     tensor = handle(impostor(*cuts, *cuts, whole))
     for download in (tensor.read, lambda: tensor.save(tmp_path / "t")):
         for _ in cuts:

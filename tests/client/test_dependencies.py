@@ -51,4 +51,4 @@ def test_tensorctl_imports_no_numpy(server, name, tmp_path):
         ):
             assert main(["--url", url, *command]) == 0
     """
-    run_without(["numpy", "ssl", "tqdm"], script, server.url, name, tmp_path)
+    run_without(["numpy", "tqdm"], script, server.url, name, tmp_path)

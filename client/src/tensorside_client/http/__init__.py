@@ -1,7 +1,7 @@
-"""As much of HTTP/1.1 as the client needs, straight on a socket.
+"""Requests through the standard library's http.client.
 
-With http.client a point read takes 3.5 times as long as on a bare socket, and importing it is a
-third of `tensorctl`'s start-up. httpx costs more on both counts, and cannot receive into an array.
+httpx cannot receive into an array, takes six times as long for a point read, and takes longer to
+import than `tensorctl` takes to run.
 """
 
 from tensorside_client.http.download import Download

@@ -4,6 +4,7 @@ import os
 import select
 import socket
 import time
+from http.client import HTTPConnection, HTTPSConnection
 from urllib.parse import quote, urlsplit
 
 from tensorside_client.errors import Unreachable
@@ -24,46 +25,33 @@ class Address:
             )
         self.url, self._parts, self.tls = url, parts, parts.scheme == "https"
         self._port = parts.port or (443 if self.tls else 80)
-        self.host = parts.netloc or "localhost"
         self.root = quote(parts.path.rstrip("/"), safe="/%") if on_host else ""
 
-    def connect(self, timeout: float | None) -> socket.socket:
+    def connect(self, timeout: float | None) -> HTTPConnection:
+        kind = HTTPSConnection if self.tls else HTTPConnection
+        http = kind(self._parts.hostname or "localhost", self._port, timeout=timeout)
         try:
-            return self._by_host(timeout) if self._parts.netloc else self._by_path(timeout)
+            if self._parts.netloc:
+                http.connect()
+            else:
+                http.sock = socket.socket(socket.AF_UNIX)
+                http.sock.settimeout(timeout)
+                http.sock.connect(self._parts.path)
         except (OSError, UnicodeError) as error:
+            http.close()
             raise Unreachable(
                 f"no service can be reached at {self.url} ({error}); "
                 "start one with `tensorside serve`, or check the URL"
             ) from None
-
-    def _by_host(self, timeout: float | None) -> socket.socket:
-        name = self._parts.hostname
-        sock = socket.create_connection((name, self._port), timeout)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if not self.tls:
-            return sock
-        import ssl
-
-        return ssl.create_default_context().wrap_socket(sock, server_hostname=name)
-
-    def _by_path(self, timeout: float | None) -> socket.socket:
-        sock = socket.socket(socket.AF_UNIX)
-        try:
-            sock.settimeout(timeout)
-            sock.connect(self._parts.path)
-        except BaseException:
-            sock.close()
-            raise
-        return sock
+        return http
 
 
 class Connection:
     def __init__(self, address: Address, timeout: float | None) -> None:
-        self.address, self.socket = address, address.connect(timeout)
-        self.reader = self.socket.makefile("rb")
+        self.address, self.http = address, address.connect(timeout)
         self.idle_since, self._process = 0.0, os.getpid()
         self._poll = select.poll()
-        self._poll.register(self.socket, select.POLLIN)
+        self._poll.register(self.http.sock, select.POLLIN)
 
     def is_readable(self) -> bool:
         return bool(self._poll.poll(0))
@@ -74,5 +62,4 @@ class Connection:
         return fresh and not self.is_readable()
 
     def close(self) -> None:
-        self.reader.close()
-        self.socket.close()
+        self.http.close()

@@ -4,9 +4,10 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from http.client import HTTPException, HTTPResponse
 from typing import Any, TypeVar
 
-from tensorside_client.errors import CutShort, from_problem
+from tensorside_client.errors import CutShort, foreign_answer, from_problem
 from tensorside_client.http.connection import Address, Connection
 from tensorside_client.http.download import Download
 from tensorside_client.http.upload import Body, Progress, Stopped, Upload
@@ -22,11 +23,9 @@ class Transport:
     def __init__(self, url: str, token: str | None, timeout: float | None) -> None:
         self._idle: list[Connection] = []
         self.url, self._address, self._timeout = url.rstrip("/"), Address(url), timeout
-        self._headers = f"Host: {self._address.host}\r\n"
-        if token := (token or "").strip():
-            if not token.isprintable():
-                raise ValueError("the token has a character that cannot be printed")
-            self._headers += f"Authorization: Bearer {token}\r\n"
+        self._token = (token or "").strip()
+        if not self._token.isprintable():
+            raise ValueError("the token has a character that cannot be printed")
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_idle": []}
@@ -54,25 +53,25 @@ class Transport:
         receiving: Progress | None = None,
     ) -> T:
         """Never sent twice: nobody can tell whether a write whose answer was lost has happened."""
-        connection, download, sent_all = self._connection(), None, False
+        connection, response, sent_all = self._connection(), None, False
         try:
             try:
                 sent_all = self._send(connection, method, target, body, sending)
             except TimeoutError as error:
                 raise self._no_answer(error) from error
-            try:
-                download = Download(connection, receiving)
-            except OSError as error:
-                raise self._no_answer(error) from error
+            response = self._response(connection)
+            download = Download(response, self.url, receiving)
             if download.status >= 300:
                 raise from_problem(download.status, download.read(_MOST_PROBLEM_BYTES), self.url)
             return consume(download)
         finally:
-            if sent_all and download is not None and download.leaves_connection_usable:
+            if sent_all and response and _is_at_rest(response):
                 connection.idle_since = time.monotonic()
                 self._idle.append(connection)
             else:
                 connection.close()
+                if response is not None:
+                    response.close()
 
     def _send(
         self,
@@ -83,20 +82,33 @@ class Transport:
         progress: Progress | None,
     ) -> bool:
         """Says whether all of it went."""
-        head = f"{method} {self._address.root}{target} HTTP/1.1\r\n{self._headers}"
-        size = 0 if body is None else body.size
+        http, size = connection.http, 0 if body is None else body.size
+        http.putrequest(method, self._address.root + target, skip_accept_encoding=True)
+        if self._token:
+            http.putheader("Authorization", f"Bearer {self._token}".encode())
         if size is None:
-            head += "Transfer-Encoding: chunked\r\n"
+            http.putheader("Transfer-Encoding", "chunked")
         elif method != "GET":
-            head += f"Content-Length: {size}\r\n"
-        upload = Upload(connection, f"{head}\r\n".encode(), size, progress)
+            http.putheader("Content-Length", str(size))
+        try:
+            http.endheaders()
+        except OSError as error:
+            raise self._no_answer(error) from error
         try:
             if body is not None:
-                body.write_to(upload)
-            upload.finish()
+                body.write_to(upload := Upload(connection, size, progress))
+                upload.finish()
         except Stopped:
             return False
         return True
+
+    def _response(self, connection: Connection) -> HTTPResponse:
+        try:
+            return connection.http.getresponse()
+        except OSError as error:
+            raise self._no_answer(error) from error
+        except HTTPException as error:
+            raise foreign_answer(None, str(error).encode(), self.url) from None
 
     def _connection(self) -> Connection:
         while True:
@@ -115,6 +127,11 @@ class Transport:
             f"{self.url} gave no answer ({why}); a write has happened wholly or not at all, "
             "which the tensor's version tells"
         )
+
+
+def _is_at_rest(response: HTTPResponse) -> bool:
+    """Whether it has been read to its end, on a connection that stays open."""
+    return response.isclosed() and not (response.length or response.will_close)
 
 
 def _parsed(download: Download) -> Any:

@@ -29,11 +29,9 @@ class Stopped(Exception):
 class Upload:
     """A file to write the body to. Until `finish`, the server cannot take the body for whole."""
 
-    def __init__(
-        self, connection: Connection, head: bytes, size: int | None, progress: Progress | None
-    ) -> None:
+    def __init__(self, connection: Connection, size: int | None, progress: Progress | None) -> None:
         self._connection, self._size, self._progress = connection, size, progress
-        self._held, self._sent = bytearray(head), 0
+        self._held, self._sent = bytearray(), 0
 
     def write(self, data: bytes | memoryview, /) -> int:
         view = memoryview(data)
@@ -69,7 +67,7 @@ class Upload:
         if self._sent > _JOINED_BYTES and not connection.address.tls and connection.is_readable():
             raise Stopped
         try:
-            connection.socket.sendall(data)
+            connection.http.send(data)
         except TimeoutError:
             raise
         except OSError as error:
