@@ -68,8 +68,11 @@ def shape_for_layout(shape: Shape, layout: str) -> Shape:
     return (1,) * (len(layout) - len(kept)) + kept
 
 
-def fitted(target: TensorInfo, shape: Shape, layout: str | None) -> TensorInfo:
-    """The target's elements, arranged as those of a file with this shape and layout."""
+def fitted(target: TensorInfo, shape: Shape, layout: str | None, way_out: str = "") -> TensorInfo:
+    """The target's elements, arranged as those of a file with this shape and layout.
+
+    `way_out` is what else to offer for a file that fits in no layout.
+    """
     if layout is not None and target.layout is None:
         raise LayoutMissing(
             f"{target.name} has no layout, so layout={layout} cannot be matched to its axes; "
@@ -78,7 +81,7 @@ def fitted(target: TensorInfo, shape: Shape, layout: str | None) -> TensorInfo:
     if layout is not None:
         shape_for_layout(shape, layout)
     if not _fits(target, shape, layout):
-        raise _misfit(target, shape, layout)
+        raise _misfit(target, shape, layout, way_out)
     if layout is not None and layout != target.layout:
         target = arranged(target, layout)
     if target.shape == shape:
@@ -97,10 +100,11 @@ def _fits(target: TensorInfo, shape: Shape, layout: str | None) -> bool:
     return without_leading_ones(wanted) == without_leading_ones(shape)
 
 
-def _misfit(target: TensorInfo, shape: Shape, layout: str | None) -> Misfit:
+def _misfit(target: TensorInfo, shape: Shape, layout: str | None, way_out: str) -> Misfit:
     ours = f"{shape} as {layout}" if layout else f"{shape}"
     theirs = f"{target.shape} as {target.layout}" if layout else f"{target.shape}"
-    detail = f"the file's shape {ours} is not {target.name}'s {theirs}; {_way_out(target, shape)}"
+    way_out = _fitting_layout(target, shape) or f"send a file of that shape{way_out}"
+    detail = f"the file's shape {ours} is not {target.name}'s {theirs}; {way_out}"
     if layout is not None:
         shape = shape_for_layout(shape, layout)
     short, target_short = without_leading_ones(shape), without_leading_ones(target.shape)
@@ -109,11 +113,11 @@ def _misfit(target: TensorInfo, shape: Shape, layout: str | None) -> Misfit:
     return ShapeMismatch(detail)
 
 
-def _way_out(target: TensorInfo, shape: Shape) -> str:
+def _fitting_layout(target: TensorInfo, shape: Shape) -> str | None:
     if own := target.layout:
         orders = itertools.permutations(own) if len(own) <= _MOST_AXES_TO_PERMUTE else ()
         usual = (layout for layout in _USUAL_LAYOUTS if set(layout) == set(own))
         for layout in itertools.chain([own], usual, map("".join, orders)):
             if _fits(target, shape, layout):
                 return f"it fits with layout={layout}"
-    return "send a file of that shape, or load with replace=true to register the name anew"
+    return None

@@ -26,6 +26,7 @@ from core.reader import check_writable
 from core.selection import Selection
 from core.tensor import Buffer, TensorInfo
 
+_OR_REPLACE = ", or load with replace=true to register the name anew"
 _BLOCK_BYTES = 512 << 10
 _SCATTERED_BLOCK_BYTES = 32 << 20  # a transposing copy needs many rows at once to be fast
 
@@ -86,7 +87,7 @@ def plan_load(file: ArrayFile, tensor: TensorInfo, options: LoadOptions) -> Payl
     _check_dtypes(dtype, tensor, options)
     if options.dtype is not None and options.dtype not in (tensor.dtype, dtype):
         raise DtypeMismatch(f"dtype={options.dtype} is not {tensor.name}'s {tensor.dtype}")
-    target = fitted(tensor, file.shape, options.layout)
+    target = fitted(tensor, file.shape, options.layout, _OR_REPLACE)
     file.check_size()
     return Payload(
         file, dtype, target.transposed() if file.fortran_order else target, options.quantize
