@@ -226,8 +226,9 @@ def test_a_worker_killed_in_mid_write_is_finished_by_the_other(start_server):
         with stalled_upload(server, "t", np.asfortranarray(values)) as (sock, rest):
             writer = wait_until(lambda: _holder_of_a_journal(server))
             sock.sendall(rest)
-            while view[0] != values[0, 0]:
-                pass
+            deadline = time.monotonic() + 60
+            while view[0] != values[0, 0]:  # with no pause, which the copy would fit into
+                assert time.monotonic() < deadline
             os.kill(writer, signal.SIGSTOP)
             if is_marked():
                 os.kill(writer, signal.SIGKILL)
