@@ -9,6 +9,7 @@ The tensors cover what follows the header with no gap, so the file can be read a
 
 import json
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -65,18 +66,28 @@ def _read_header(stream: Stream, limits: Limits) -> list[_Placed]:
     text = stream.read(length)
     check_member_count(text.count(b'"data_offsets"'), limits)
     try:
-        pairs = list(json.loads(text, object_pairs_hook=tuple))  # so that a repeated name is seen
+        pairs = json.loads(text, object_pairs_hook=_compact)
     except (ValueError, RecursionError) as error:
         raise BadFile(f"the .safetensors header is cut short or is not JSON: {error}") from None
     del text
+    if not isinstance(pairs, list):
+        raise BadFile("the .safetensors header needs a name for each tensor")
     tensors = [_placed(name, fields) for name, fields in used_up(pairs) if name != "__metadata__"]
     return sorted(tensors, key=lambda tensor: (tensor.start, tensor.end))
 
 
-def _placed(name: str, pairs: Any) -> _Placed:
+def _compact(pairs: list[tuple[str, Any]]) -> object:
+    """A tensor's entry as one flat tuple. Other objects stay pairs, so a repeated name is seen."""
+    match dict(pairs):
+        case {"dtype": str(kind), "shape": list(shape), "data_offsets": [start, end]}:
+            return sys.intern(kind), start, end, *shape
+    return pairs
+
+
+def _placed(name: str, fields: Any) -> _Placed:
     with naming(name):
-        match dict(pairs) if isinstance(pairs, tuple) else None:
-            case {"dtype": str(kind), "shape": list(shape), "data_offsets": [start, end]} if all(
+        match fields:
+            case tuple((kind, start, end, *shape)) if all(
                 type(number) is int and 0 <= number < 2**64 for number in (start, end, *shape)
             ):
                 if kind not in _DTYPES:
