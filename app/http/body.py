@@ -7,13 +7,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-import numpy as np
 from starlette.types import Receive, Scope
 
-from app.http.connection import connection_of
+from app.http.connection import body_pieces, connection_of
 from core.errors import BadFile
 
-_BATCH_BYTES = 2 << 20  # for each hand-over from the event loop to the thread
+_BATCH_BYTES = 2 << 20  # for each time that the reading thread wakes
+_BATCH_SECONDS = 0.002
 
 
 class Chunks:
@@ -58,28 +58,10 @@ class Body:
                 raise self._lose(stalled=True) from None
             if message["type"] != "http.request":
                 raise self._lose(stalled=False)
-            chunks.append(chunk := message.get("body", b""))
-            self.received += len(chunk)
+            chunks += (pieces := body_pieces(self._scope, message))
+            self.received += sum(map(len, pieces))
             self.ended = not message.get("more_body") or self.received == self.size
         return chunks
-
-    async def whole(self) -> list[bytes | memoryview]:
-        """All of a small body whose size is known."""
-        arrived = await self.chunks(1)
-        with self.bypassing_server(arrived):
-            if self._socket is None or self.size is None:
-                return [*arrived, *await self.chunks(self.size or 0)]
-            rest = np.empty(self.size - self.received, np.uint8).data
-            count: int | None
-            while not self.ended:
-                try:
-                    async with asyncio.timeout(self._stall_seconds):
-                        room = rest[self.received - self.size :]
-                        count = await self._loop.sock_recv_into(self._socket, room)
-                except OSError as error:
-                    count = None if isinstance(error, TimeoutError) else 0
-                self._count(self._socket, count)
-            return [*arrived, rest]
 
     async def drain(self) -> None:
         """Most clients read no answer until they have sent everything."""
@@ -88,7 +70,7 @@ class Body:
                 await self.chunks(1)
 
     @contextmanager
-    def bypassing_server(self, arrived: list[bytes]) -> Iterator[None]:
+    def lent_to_thread(self, arrived: list[bytes]) -> Iterator[None]:
         """Inside this, one thread may call `readinto`. `arrived` was received just now."""
         self._chunks = Chunks(arrived)
         connection = connection_of(self._scope)
@@ -122,26 +104,35 @@ class Body:
             try:
                 count = sock.recv_into(buffer)
             except BlockingIOError:
-                waiting = select.poll()
-                waiting.register(sock, select.POLLIN)
-                if waiting.poll(self._stall_seconds * 1000):
+                if self._await_batch(sock) or _readable(sock, self._stall_seconds):
                     continue
                 count = None
             except OSError:
                 count = 0
-            return self._count(sock, count)
+            if not count:
+                sock.close()
+                raise self._lose(stalled=count is None)
+            self.received += count
+            self.ended = self.received == self.size
+            return count
 
-    def _count(self, sock: socket.socket, count: int | None) -> int:
-        """`count` bytes came from the socket: 0 if it is closed, and None if it has stalled."""
-        if not count:
-            sock.close()
-            raise self._lose(stalled=count is None)
-        self.received += count
-        self.ended = self.received == self.size
-        return count
+    def _await_batch(self, sock: socket.socket) -> bool:
+        """Waking for each segment costs a fast sender a third of its time."""
+        wanted = min((self.size or 0) - self.received, _BATCH_BYTES)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, wanted)
+        try:
+            return _readable(sock, _BATCH_SECONDS)
+        finally:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
 
     def _lose(self, stalled: bool) -> BadFile:
         self._lost = True
         what = f"stood still for {self._stall_seconds:g} s" if stalled else "was broken off"
         total = "" if self.size is None else f" of {self.size}"
         return BadFile(f"the upload {what} after {self.received}{total} bytes; send it again")
+
+
+def _readable(sock: socket.socket, seconds: float) -> bool:
+    waiting = select.poll()
+    waiting.register(sock, select.POLLIN)
+    return bool(waiting.poll(seconds * 1000))

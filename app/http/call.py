@@ -36,9 +36,9 @@ class Call(Request):
         """Run `work(body, wait)` in a thread, or try it on the loop if the body is that small."""
         body = self.upload
         if body.size is not None and body.size <= quick_bytes:
-            chunks = await body.whole()
+            chunks = await body.chunks(body.size)
             return await self.service.soon(lambda wait: work(self._file(Chunks(chunks)), wait))
-        with body.bypassing_server(await body.chunks(1)):
+        with body.lent_to_thread(await body.chunks(1)):
             return await self.service.in_thread(work, self._file(body), True)
 
     async def source(self) -> Source:

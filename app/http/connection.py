@@ -12,8 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import httptools
-from starlette.types import Scope
-from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
+from starlette.types import Message, Scope
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from app.http.answers import Answer
@@ -22,8 +21,9 @@ from core.errors import InvalidRequest
 
 POINT_NOW = "tensorside.point_now"  # in the app's state: `Gateway.point_now`
 
-_KEY = "tensorside.connection"
-_NON_BLOCKING_STREAM = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
+_KEY, _PIECES = "tensorside.connection", "tensorside.pieces"
+_MOST_WAITING_BYTES = 1 << 20
+_PIECE_COST_BYTES = 64  # of the object, which counts when a body comes in tiny chunks
 
 
 class Connection(HttpToolsProtocol):
@@ -31,6 +31,7 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self.app_state = {**self.app_state, _KEY: self}  # each request's scope gets a copy
         self._socket: Any = transport.get_extra_info("socket")
+        self._waiting_bytes = 0
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -54,12 +55,14 @@ class Connection(HttpToolsProtocol):
             super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
+        """Keeps the pieces for `body_pieces`, where uvicorn would join and copy them."""
         cycle = self.cycle
-        if cycle.body or cycle.response_complete:
-            super().on_body(body)
+        if cycle.response_complete:
             return
-        cycle.body = body  # type: ignore[assignment]  # as bytes, it is passed on without copies
-        if len(body) > HIGH_WATER_LIMIT:
+        pieces = cycle.scope["state"].setdefault(_PIECES, [])
+        self._waiting_bytes = (self._waiting_bytes if pieces else 0) + len(body) + _PIECE_COST_BYTES
+        pieces.append(body)
+        if self._waiting_bytes > _MOST_WAITING_BYTES:
             self.flow.pause_reading()
         cycle.message_event.set()
 
@@ -73,8 +76,7 @@ class Connection(HttpToolsProtocol):
         if self.transport.is_closing():
             return None
         self.flow.pause_reading()
-        own = self._socket
-        return socket.socket(own.family, _NON_BLOCKING_STREAM, 0, os.dup(own.fileno()))
+        return socket.socket(fileno=os.dup(self._socket.fileno()))
 
     def skip_body(self) -> None:
         """The borrower has read the body to its end, which the parser is still waiting for."""
@@ -107,3 +109,8 @@ class Connection(HttpToolsProtocol):
 def connection_of(scope: Scope) -> Connection | None:
     connection: Connection | None = scope.get("state", {}).get(_KEY)
     return connection
+
+
+def body_pieces(scope: Scope, message: Message) -> list[bytes]:
+    """What has arrived with a message from `receive`, under any server."""
+    return scope.get("state", {}).pop(_PIECES, None) or [message.get("body", b"")]

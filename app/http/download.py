@@ -8,7 +8,7 @@ from functools import partial
 from starlette.types import Receive, Scope, Send
 
 from app.http.answers import BINARY, Answer, Headers, version_header
-from app.http.connection import connection_of
+from app.http.connection import body_pieces, connection_of
 from app.service import Service
 from core.blocks import Block, blocks, contiguous
 from core.dtypes import NAMES, as_bytes
@@ -65,7 +65,7 @@ class Download(Answer):
         loop = asyncio.get_running_loop()
         self._release_at = loop.time() + self._service.limits.download_lock_seconds
         self._send, self._connection = send, connection_of(scope)
-        client_gone = loop.create_task(_disconnection(receive))
+        client_gone = loop.create_task(_disconnection(scope, receive))
         try:
             await self._pass_on(
                 {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
@@ -136,6 +136,6 @@ class Download(Answer):
                 timer.cancel()
 
 
-async def _disconnection(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
+async def _disconnection(scope: Scope, receive: Receive) -> None:
+    while (message := await receive())["type"] != "http.disconnect":
+        body_pieces(scope, message)  # a body that nobody asked for must not pile up

@@ -77,6 +77,10 @@ class BufferFile:
     def status(self) -> Status:
         return tuple.__new__(Status, STATUS.unpack_from(self.map, self._trailer + STATUS_AT))
 
+    def is_clean(self) -> bool:
+        """Whether, at this moment, no write or delete has marked it."""
+        return self.map.size() >= self._length and not self.status().state
+
     def set_status(self, fd: int, status: Status) -> None:
         """One system call, which a kill cannot split."""
         disk.write_at(fd, STATUS.pack(*status), self._trailer + STATUS_AT)

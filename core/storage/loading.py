@@ -12,7 +12,7 @@ from core.formats.stream import Stream
 from core.limits import Limits
 from core.loader import LoadOptions, Payload, element_dtype, is_void, plan_load, tensor_for
 from core.reader import check_writable
-from core.storage.catalog import Catalog, Overtaken
+from core.storage.catalog import Overtaken
 from core.storage.entry import Entry, Versioned, check_name, shared
 from core.storage.transaction import Transaction, check_version
 from core.tensor import Shape, TensorInfo
@@ -39,9 +39,13 @@ class _Staged(NamedTuple):
 
 class Loading:
     def __init__(
-        self, catalog: Catalog, limits: Limits, begin: Callable[[], Transaction], many: bool
+        self,
+        find: Callable[[str], Entry | None],
+        limits: Limits,
+        begin: Callable[[], Transaction],
+        many: bool,
     ) -> None:
-        self._catalog, self._limits, self._begin, self._many = catalog, limits, begin, many
+        self._find, self._limits, self._begin, self._many = find, limits, begin, many
 
     def run(
         self, loads: Iterable[Load], overtaken: Transaction | None = None, tries: int = 1
@@ -72,7 +76,7 @@ class Loading:
         self._limits.check_tensor(file.shape, file.dtype.itemsize)
         if options.replace and not options.selection.is_everything:
             raise InvalidRequest("replace=true loads a whole tensor; leave out it or the selection")
-        entry = self._catalog.find(name)
+        entry = self._find(name)
         payload = entry and _plan_overwrite(entry, load)
         if entry and payload:
             offset = transaction.overwrite(entry, payload, options.if_version)

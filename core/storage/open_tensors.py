@@ -68,9 +68,15 @@ class OpenTensors:
         self._guard = threading.Lock()
         self.settlement = Settlement(folder, catalog, self.buffer)
 
-    def entry(self, name: str) -> Entry:
+    def find(self, name: str) -> Entry | None:
         """The tensor that has this name now."""
-        if entry := self._catalog.find(check_name(name)):
+        tensor = self._by_name.get(name)
+        if tensor is not None and tensor.entry.parent is None and tensor.buffer.is_clean():
+            return tensor.entry
+        return self._catalog.find(name)
+
+    def entry(self, name: str) -> Entry:
+        if entry := self.find(check_name(name)):
             return entry
         raise NotFound(f"no tensor is named {name}; register or load it, or see GET /v1/tensors")
 

@@ -159,12 +159,14 @@ class Store:
     def load(
         self, name: str, file: ArrayFile, options: LoadOptions, wait: bool = True
     ) -> Versioned:
-        loading = Loading(self.catalog, self.limits, partial(self._begin, wait=wait), many=False)
+        loading = Loading(
+            self._tensors.find, self.limits, partial(self._begin, wait=wait), many=False
+        )
         return loading.run([Load(name, file, options)])[0]
 
     def load_many(self, loads: Iterable[Load], expected_bytes: int = 0) -> list[Versioned]:
         begin = partial(self._begin, expected_bytes)
-        return Loading(self.catalog, self.limits, begin, many=True).run(loads)
+        return Loading(self._tensors.find, self.limits, begin, many=True).run(loads)
 
     def write_buffer(
         self, name: str, stream: Stream, if_version: int | None = None, wait: bool = True
