@@ -58,8 +58,8 @@ def contiguous(array: Array) -> Array:
 
 
 def copy(target: Array, source: Array) -> None:
-    """`target[...] = source`, bit for bit, and fast when their axes lie in different orders."""
-    if target.itemsize <= 8:
+    """`target[...] = source`, bit for bit within one dtype, and fast in any orders of axes."""
+    if target.dtype == source.dtype and target.itemsize <= 8:
         bits = f"u{target.itemsize}"
         target, source = target.view(bits), source.view(bits)
     if target.size <= 4096 or (target.flags.c_contiguous and source.flags.c_contiguous):
@@ -80,7 +80,8 @@ def _fastest_first(array: Array) -> list[int]:
 
 def _copy_runs(target: Array, source: Array) -> None:
     run_bytes = target.shape[-1] * target.itemsize
-    if run_bytes <= 256 and target.strides[-1] == source.strides[-1] == target.itemsize:
+    dense = target.strides[-1] == source.strides[-1] == target.itemsize
+    if run_bytes <= 256 and dense and target.dtype == source.dtype:
         run = f"V{run_bytes}"  # a short run moves faster as one item
         target, source = target.view(run), source.view(run)
     target[...] = source

@@ -7,7 +7,7 @@ straight into a dense tensor, and block by block into any other.
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +53,15 @@ class Payload:
     @property
     def changes_values(self) -> bool:
         return self.dtype != self.target.dtype and self.dtype.newbyteorder("<") != self.target.dtype
+
+    def unwidened(self) -> "Payload":
+        """A cast to a wider dtype refuses nothing, so it can be left to the last copy."""
+        wider = self.target.dtype
+        if self.dtype.itemsize >= wider.itemsize or self.quantize or wider in SMALL_FLOATS:
+            return self
+        if self.dtype.kind == "b" or not (self.dtype.isnative and np.can_cast(self.dtype, wider)):
+            return self
+        return Payload(self.file, self.dtype, replace(self.target, dtype=self.dtype))
 
     def blocks(self, most_bytes: int = _BLOCK_BYTES) -> Iterator[tuple[Block, Array]]:
         """The converted elements in the file's order. Each array lasts until the next."""

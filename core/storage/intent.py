@@ -4,7 +4,7 @@ import io
 import json
 from typing import NamedTuple
 
-from core.dtypes import DTYPES, NAMES
+from core.dtypes import DTYPES, NAMES, Dtype
 from core.tensor import Shape, TensorInfo
 
 
@@ -12,14 +12,16 @@ class Copy(NamedTuple):
     """Dense elements at `staged_at` in the journal go to this place in the buffer."""
 
     staged_at: int
+    staged_dtype: str  # `dtype`, or a narrower one whose values it holds
     dtype: str
     shape: Shape
     strides_bytes: tuple[int, ...]
     offset_bytes: int
 
     @classmethod
-    def of(cls, staged_at: int, to: TensorInfo) -> "Copy":
-        return cls(staged_at, NAMES[to.dtype], to.shape, to.strides_bytes, to.offset_bytes)
+    def of(cls, staged_at: int, staged_dtype: Dtype, to: TensorInfo) -> "Copy":
+        geometry = to.shape, to.strides_bytes, to.offset_bytes
+        return cls(staged_at, NAMES[staged_dtype], NAMES[to.dtype], *geometry)
 
     def target(self, size_bytes: int) -> TensorInfo:
         geometry = tuple(self.shape), tuple(self.strides_bytes), self.offset_bytes, size_bytes

@@ -55,7 +55,7 @@ class Settlement:
         state &= ~PENDING
         if committed and step.copies:
             for copy in step.copies:
-                staged = journal.array(copy.staged_at, tuple(copy.shape), DTYPES[copy.dtype])
+                staged = journal.array(copy.staged_at, tuple(copy.shape), DTYPES[copy.staged_dtype])
                 buffer.write(copy.target(step.size_bytes), staged, self.in_memory)
             os.fdatasync(fd)
             state, version = state & ~WRITING if step.whole else state, version + 1

@@ -105,11 +105,12 @@ class Transaction:
         target = payload.target
         if not self._staging.wait and not is_quick(target):
             raise WouldWait
-        staged_at = self._staging.stage(payload)
+        staged_at = self._staging.stage(narrow := payload.unwidened())
         whole = target.nbytes == target.size_bytes or (
             entry.parent is None and target.nbytes == entry.info.nbytes
         )
-        self._changes.append(_Change(entry, if_version, Copy.of(staged_at, target), whole))
+        copy = Copy.of(staged_at, narrow.target.dtype, target)
+        self._changes.append(_Change(entry, if_version, copy, whole))
         return staged_at
 
     def drop(self, entry: Entry, if_version: int | None = None) -> None:
