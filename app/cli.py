@@ -1,6 +1,7 @@
 """The `tensorside` command."""
 
 import argparse
+import gc
 import sys
 
 from pydantic import ByteSize, ValidationError
@@ -19,6 +20,7 @@ def main() -> None:
         if command == "token":
             print(_token(settings))
         else:
+            gc.disable()  # imports make no garbage, and `Service` turns it on again
             from app.serve import serve
 
             serve(settings)

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import gc
 import logging
 import multiprocessing
 import os
@@ -68,6 +69,8 @@ class Service:
         if settings.token:
             logging.getLogger("uvicorn.access").addFilter(HideToken(settings.token))
         _keep_blocks_on_the_heap()
+        gc.freeze()  # or each full collection walks all modules while requests wait
+        gc.enable()
 
     def close(self) -> None:
         """Whatever is still being written after a second is left to recovery."""

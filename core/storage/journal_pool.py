@@ -35,11 +35,13 @@ class JournalPool:
         with suppress(OSError):
             Header().save(journal.fd)
             with self._guard:
-                if len(self._idle) < _MOST_IDLE:
-                    self._idle.append((journal.size_bytes, journal))
-                    journal.unlock()
+                self._idle.append((journal.size_bytes, journal))
+                journal.unlock()
+                if len(self._idle) <= _MOST_IDLE:
                     return
-            journal.remove()
+                _, journal = self._idle.pop(0)  # the longest unused
+            if journal.try_lock():
+                journal.remove()
         journal.unlock()
 
     def forget_removed(self) -> None:

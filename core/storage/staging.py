@@ -86,17 +86,19 @@ class Staging:
 
     def spool(self, stream: Stream) -> memoryview:
         """All the rest of a stream, of any length."""
+        if stream.size is not None:
+            room = self.empty((stream.size - stream.position,), np.dtype(np.uint8)).data
+            return room[: stream.readinto(room)]
         piece, small = memoryview(np.empty(_SPOOL_BYTES, np.uint8).data), io.BytesIO()
         while small.tell() < _HEAP_BYTES and (count := stream.readinto(piece)):
             small.write(piece[:count])
         if small.tell() < _HEAP_BYTES:
             return small.getbuffer()
-        journal = self._make_room(small.tell() + (stream.size or stream.position) - stream.position)
+        journal = self._make_room(small.tell())
         start = journal.end
         journal.append(small.getvalue())
         while count := stream.readinto(piece):
-            if stream.size is None:
-                self._space.claim(journal, journal.end + count, self._new_bytes, 0)
+            self._space.claim(journal, journal.end + count, self._new_bytes, 0)
             journal.append(piece[:count])
         return journal.array(start, (journal.end - start,), np.dtype(np.uint8)).data
 

@@ -267,3 +267,10 @@ def test_a_long_download_shows_a_bar_and_leaves_no_part(impostor, tmp_path, endi
         finally:
             cut.set()
     assert os.listdir(tmp_path) == []
+
+
+def test_stats_dequantizes_those_that_are_quantized(tensorctl, client, name):
+    client.register(f"{name}q", shape=[2], dtype="int8", quantization={"scale": 0.5}, fill=5)
+    client.register(f"{name}f", shape=[2], dtype="float32", fill=2.5)
+    lines = tensorctl("stats", "--prefix", name, "--dequantize").splitlines()[1:]
+    assert [line.split().count("2.5") for line in lines] == [3, 3]

@@ -42,9 +42,9 @@ def _chosen(client: Client, arguments: Namespace) -> list[Tensor]:
 
 
 def _ask(tensor: Tensor, arguments: Namespace) -> Statistics | TensorsideError:
-    options = {
-        key: getattr(arguments, key) for key in ("bins", "top", "by", "layout", "dequantize")
-    }
+    options = {key: getattr(arguments, key) for key in ("bins", "top", "by", "layout")}
+    # Among many tensors, those without a quantization hold real values already.
+    options["dequantize"] = arguments.dequantize and tensor.descriptor["quantization"] is not None
     try:
         return tensor.stats(**options, **arguments.selection)
     except TensorsideError as error:
