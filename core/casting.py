@@ -9,32 +9,34 @@ from core.dtypes import Array, Dtype, integer_range, widened
 from core.errors import ValueOutOfRange
 
 
-def cast(values: Array, dtype: Dtype) -> Array:
-    if values.dtype.newbyteorder("<") == dtype or values.size == 0:
-        return values.astype(dtype, copy=False) if values.size else np.empty(values.shape, dtype)
-    values = np.asarray(widened(values))
-    with np.errstate(over="ignore", invalid="ignore"):
-        if dtype.kind == "c":
-            _check_float(values.real, np.finfo(dtype).dtype)
-            _check_float(values.imag, np.finfo(dtype).dtype)
-            return values.astype(dtype)
-        if values.dtype.kind == "c":
-            _refuse_any(values.imag != 0, values, dtype, "it has an imaginary part")
-            values = values.real
-        if dtype.kind in "biu":
-            return _to_integer(values, dtype)
-        _check_float(values, dtype)
-        return values.astype(dtype, copy=False)
+def cast(values: Array, dtype: Dtype, out: Array | None = None) -> Array:
+    out = np.empty(values.shape, dtype) if out is None else out
+    if values.size:
+        with np.errstate(over="ignore", invalid="ignore"):
+            same = values.dtype.newbyteorder("<") == dtype
+            out[...] = values if same else _checked(np.asarray(widened(values)), dtype)
+    return out
 
 
-def _to_integer(values: Array, dtype: Dtype) -> Array:
+def _checked(values: Array, dtype: Dtype) -> Array:
+    if dtype.kind == "c":
+        _check_float(values.real, np.finfo(dtype).dtype)
+        _check_float(values.imag, np.finfo(dtype).dtype)
+        return values
+    if values.dtype.kind == "c":
+        _refuse_any(values.imag != 0, values, dtype, "it has an imaginary part")
+        values = values.real
+    (_check_integer if dtype.kind in "biu" else _check_float)(values, dtype)
+    return values
+
+
+def _check_integer(values: Array, dtype: Dtype) -> None:
     low, high = integer_range(dtype)
     for extreme in (values.min().item(), values.max().item()):  # Python compares these exactly
         if not low <= extreme <= high:
             _refuse(extreme, dtype, f"{dtype} holds the integers from {low} to {high}")
     if values.dtype.kind == "f":
         _refuse_any(np.trunc(values) != values, values, dtype, "it has a fraction")
-    return values.astype(dtype)
 
 
 def _check_float(values: Array, dtype: Dtype) -> None:

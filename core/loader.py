@@ -66,27 +66,34 @@ class Payload:
     def blocks(self, most_bytes: int = _BLOCK_BYTES) -> Iterator[tuple[Block, Array]]:
         """The converted elements in the file's order. Each array lasts until the next."""
         target = self.target
-        most = most_bytes // max(self.dtype.itemsize, target.dtype.itemsize)
-        scratch = np.empty(min(most, target.count), self.dtype)
-        for block in blocks(target.shape, most):
-            shape = block_shape(block)
-            values = scratch[: math.prod(shape)].reshape(shape)
-            self.file.readinto(as_bytes(values))
+        for block, values in self._stored_blocks(most_bytes):
             if self.quantize and target.quantization is not None:
                 yield block, target.quantization.quantize(values, block, target.dtype)
             else:
                 yield block, values if self.dtype == target.dtype else cast(values, target.dtype)
-        self.file.finish()
 
     def into(self, array: Array) -> None:
         """Fill an array of the target's shape and dtype."""
         if array.flags.c_contiguous and self.dtype == array.dtype:
             self.file.readinto(as_bytes(array))
             self.file.finish()
-            return
-        scattered = not array.flags.c_contiguous and not self.changes_values
-        for block, values in self.blocks(_SCATTERED_BLOCK_BYTES if scattered else _BLOCK_BYTES):
-            copy(box(array, block), values)
+        elif array.flags.c_contiguous and not self.quantize:
+            for block, values in self._stored_blocks(_BLOCK_BYTES):
+                cast(values, array.dtype, box(array, block))
+        else:
+            most_bytes = _BLOCK_BYTES if self.changes_values else _SCATTERED_BLOCK_BYTES
+            for block, values in self.blocks(most_bytes):
+                copy(box(array, block), values)
+
+    def _stored_blocks(self, most_bytes: int) -> Iterator[tuple[Block, Array]]:
+        most = most_bytes // max(self.dtype.itemsize, self.target.dtype.itemsize)
+        scratch = np.empty(min(most, self.target.count), self.dtype)
+        for block in blocks(self.target.shape, most):
+            shape = block_shape(block)
+            values = scratch[: math.prod(shape)].reshape(shape)
+            self.file.readinto(as_bytes(values))
+            yield block, values
+        self.file.finish()
 
 
 def plan_load(file: ArrayFile, tensor: TensorInfo, options: LoadOptions) -> Payload:

@@ -11,6 +11,7 @@ from functools import partial
 
 from benchmarks.harness import servers
 from benchmarks.harness.timing import Work, command, race, sample
+from benchmarks.harness.wire import Http, Socket
 from benchmarks.suites.wide_jobs import Job, Jobs
 from tensorside_client import Client
 
@@ -30,24 +31,25 @@ _CASES = {
 def run() -> Iterator[str]:
     ratios: dict[str, dict[str, str]] = defaultdict(dict)
     with servers.bare_app() as bare, servers.bare_socket() as socket:
-        fixed = {
-            "trip": Work(lambda: bare.http.call("GET", "/")),
-            "python": Work(lambda: command(sys.executable, "-c", "import argparse, json, socket")),
-        }
-        trip, python = race(fixed).values()
         for case, (shape, dtype) in _CASES.items():
             with servers.tensorside() as server, Client(server.url) as client:
                 for job in Jobs(server, client, sample(shape, dtype)).all():
-                    moving = Work(partial(socket.exchange, job.body, job.answer_bytes))
-                    for way, ratio in _ratios(job, moving, trip, python).items():
+                    for way, ratio in _ratios(job, bare.http, socket).items():
                         ratios[f"{job.name} | {way}"][case] = f"{ratio:.2g}"
     yield f"\n| Work | Through | {' | '.join(_CASES)} |\n|---|---|{'--:|' * len(_CASES)}"
     for row, cells in ratios.items():
         yield f"| {row} | {' | '.join(cells.get(case, '') for case in _CASES)} |"
 
 
-def _ratios(job: Job, moving: Work, trip: float, python: float) -> dict[str, float]:
-    cost = race({"NumPy": Work(job.numpy), "socket": moving, **job.ways}, turns=3)
-    remote = cost["NumPy"] + cost["socket"] + trip
-    floors = {"core": cost["NumPy"], "HTTP": remote, "client": remote, "tensorctl": remote + python}
-    return {way: cost[way] / floors[way] for way in job.ways}
+def _ratios(job: Job, bare: Http, socket: Socket) -> dict[str, float]:
+    parts = {
+        "NumPy": Work(job.numpy),
+        "trip": Work(partial(bare.call, "GET", "/")),
+        "bytes": Work(partial(socket.exchange, job.body, job.answer_bytes)),
+        "no bytes": Work(partial(socket.exchange, (), 0)),
+        "python": Work(partial(command, sys.executable, "-c", "import argparse, json, socket")),
+    }
+    cost = race(parts | job.ways, turns=3)
+    remote = cost["NumPy"] + cost["trip"] + max(cost["bytes"] - cost["no bytes"], 0)
+    floors = {"core": cost["NumPy"], "tensorctl": remote + cost["python"]}
+    return {way: cost[way] / floors.get(way, remote) for way in job.ways}

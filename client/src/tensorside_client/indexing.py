@@ -26,6 +26,11 @@ def is_basic(key: Key) -> bool:
     )
 
 
+def is_point(key: Key, shape: tuple[int, ...]) -> bool:
+    """Whether it names one element, counted from the start."""
+    return len(key) == len(shape) > 0 and all(type(item) is int and item >= 0 for item in key)
+
+
 def without_new_axes(key: Key) -> Key:
     return tuple(item for item in key if item is not None)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self
 
 from tensorside_client import saving
 from tensorside_client.answers import Comparison, Descriptor, Image, Statistics, number
-from tensorside_client.bodies import Data, Path, bytes_body, data_body
+from tensorside_client.bodies import Data, Path, bytes_body, data_body, json_body
 from tensorside_client.errors import InvalidRequest, NotFound, TensorsideError
 from tensorside_client.http import Download, Progress
 from tensorside_client.targets import (
@@ -214,6 +214,11 @@ class Tensor:
         from tensorside_client import indexing
 
         key = indexing.as_key(key)
+        if type(value) in (int, float) and indexing.is_point(key, self.shape):  # one request
+            target = self._target("at", {}, selection(key, {}))
+            written = self._transport.json("PUT", target, json_body({"value": value}))
+            self.descriptor = {**self.descriptor, "version": written["version"]}
+            return
         values = indexing.values_for(key, value, self.refresh().shape, self.descriptor["dtype"])
         part = indexing.without_new_axes(key) or (...,)
         self.descriptor = self.client.load(self.name, values, cast=True, index=part).descriptor
