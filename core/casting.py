@@ -5,8 +5,11 @@ from typing import NoReturn
 import ml_dtypes
 import numpy as np
 
-from core.dtypes import Array, Dtype, integer_range, widened
+from core.blocks import blocks, box
+from core.dtypes import SMALL_FLOATS, Array, Dtype, integer_range, is_float, widened
 from core.errors import ValueOutOfRange
+
+_CHECKED_AT_ONCE = 1 << 17
 
 
 def cast(values: Array, dtype: Dtype, out: Array | None = None) -> Array:
@@ -16,6 +19,25 @@ def cast(values: Array, dtype: Dtype, out: Array | None = None) -> Array:
             same = values.dtype.newbyteorder("<") == dtype
             out[...] = values if same else _checked(np.asarray(widened(values)), dtype)
     return out
+
+
+def is_plain_cast(source: Dtype, target: Dtype) -> bool:
+    """Whether it is `check_plain_cast` and then an assignment, with nothing else to see to."""
+    if source == target or not source.isnative or source.kind == "b":
+        return False
+    return _widens(source, target) or (source.char in "fd" and is_float(target))
+
+
+def check_plain_cast(values: Array, dtype: Dtype) -> None:
+    if not _widens(values.dtype, dtype):
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block in blocks(values.shape, _CHECKED_AT_ONCE):
+                _check_float(box(values, block), dtype)
+
+
+def _widens(source: Dtype, target: Dtype) -> bool:
+    wider = source.itemsize < target.itemsize and target not in SMALL_FLOATS
+    return wider and np.can_cast(source, target)
 
 
 def _checked(values: Array, dtype: Dtype) -> Array:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from core.blocks import Block, block_shape, blocks, box, copy
-from core.casting import cast
+from core.casting import cast, check_plain_cast, is_plain_cast
 from core.definition import define
 from core.dtypes import SMALL_FLOATS, Array, Dtype, as_bytes, is_float
 from core.errors import DtypeMismatch, InvalidRequest, UnsupportedDtype
@@ -49,19 +49,18 @@ class Payload:
     dtype: Dtype  # the file's, with a void one resolved
     target: TensorInfo
     quantize: bool = False
+    later_cast: Dtype | None = None  # the values must survive a cast to this
 
     @property
     def changes_values(self) -> bool:
         return self.dtype != self.target.dtype and self.dtype.newbyteorder("<") != self.target.dtype
 
-    def unwidened(self) -> "Payload":
-        """A cast to a wider dtype refuses nothing, so it can be left to the last copy."""
-        wider = self.target.dtype
-        if self.dtype.itemsize >= wider.itemsize or self.quantize or wider in SMALL_FLOATS:
+    def uncast(self) -> "Payload":
+        """Without its cast, if a plain copy can make it later: casting holds up the upload."""
+        if self.quantize or not is_plain_cast(self.dtype, self.target.dtype):
             return self
-        if self.dtype.kind == "b" or not (self.dtype.isnative and np.can_cast(self.dtype, wider)):
-            return self
-        return Payload(self.file, self.dtype, replace(self.target, dtype=self.dtype))
+        as_stored = replace(self.target, dtype=self.dtype)
+        return Payload(self.file, self.dtype, as_stored, later_cast=self.target.dtype)
 
     def blocks(self, most_bytes: int = _BLOCK_BYTES) -> Iterator[tuple[Block, Array]]:
         """The converted elements in the file's order. Each array lasts until the next."""
@@ -75,7 +74,7 @@ class Payload:
     def into(self, array: Array) -> None:
         """Fill an array of the target's shape and dtype."""
         if array.flags.c_contiguous and self.dtype == array.dtype:
-            self.file.readinto(as_bytes(array))
+            self._read(array)
             self.file.finish()
         elif array.flags.c_contiguous and not self.quantize:
             for block, values in self._stored_blocks(_BLOCK_BYTES):
@@ -91,9 +90,14 @@ class Payload:
         for block in blocks(self.target.shape, most):
             shape = block_shape(block)
             values = scratch[: math.prod(shape)].reshape(shape)
-            self.file.readinto(as_bytes(values))
+            self._read(values)
             yield block, values
         self.file.finish()
+
+    def _read(self, values: Array) -> None:
+        self.file.readinto(as_bytes(values))
+        if self.later_cast is not None:
+            check_plain_cast(values, self.later_cast)
 
 
 def plan_load(file: ArrayFile, tensor: TensorInfo, options: LoadOptions) -> Payload:

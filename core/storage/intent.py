@@ -12,7 +12,7 @@ class Copy(NamedTuple):
     """Dense elements at `staged_at` in the journal go to this place in the buffer."""
 
     staged_at: int
-    staged_dtype: str  # `dtype`, or a narrower one whose values it holds
+    staged_dtype: str  # `dtype`, or another whose staged values all survive a cast to it
     dtype: str
     shape: Shape
     strides_bytes: tuple[int, ...]

@@ -105,11 +105,11 @@ class Transaction:
         target = payload.target
         if not self._staging.wait and not is_quick(target):
             raise WouldWait
-        staged_at = self._staging.stage(narrow := payload.unwidened())
+        staged_at = self._staging.stage(staged := payload.uncast())
         whole = target.nbytes == target.size_bytes or (
             entry.parent is None and target.nbytes == entry.info.nbytes
         )
-        copy = Copy.of(staged_at, narrow.target.dtype, target)
+        copy = Copy.of(staged_at, staged.target.dtype, target)
         self._changes.append(_Change(entry, if_version, copy, whole))
         return staged_at
 

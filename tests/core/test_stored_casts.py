@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from core import TensorError, define
+from core.casting import cast
 from core.dtypes import DTYPES, SMALL_FLOATS, widened
 from core.formats.npy import open_npy
 from core.formats.stream import Stream
@@ -16,8 +17,11 @@ from tests.support.api import npy
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("source", DTYPES.values(), ids=str)
 @pytest.mark.parametrize("layout", ["HWC", "CHW"])
-def test_every_pair_of_dtypes(shm_path, source, layout):
-    values = arrays.random_bits(np.random.default_rng(0), (32, 16, 16), source)
+@pytest.mark.parametrize("tame", [False, True])
+def test_every_pair_of_dtypes(shm_path, source, layout, tame):
+    rng = np.random.default_rng(0)
+    values = arrays.random_bits(rng, (32, 16, 16), source)
+    values = rng.uniform(0, 100, values.shape).astype(source) if tame else values
     file = npy(values if layout == "HWC" else values.transpose(2, 0, 1).copy())
     options = LoadOptions(
         layout=layout, cast=True, dtype=source if source in SMALL_FLOATS else None
@@ -29,8 +33,23 @@ def test_every_pair_of_dtypes(shm_path, source, layout):
                 store.load(name, open_npy(Stream.of(file), store.limits), options)
             except TensorError as error:
                 assert error.code == "value_out_of_range"
-                assert source.itemsize >= dtype.itemsize or not np.can_cast(source, dtype)
+                with pytest.raises(TensorError):
+                    cast(values, dtype)
                 continue
             with store.read(name) as lock:
                 found = widened(lock.tensor.reader.array())
-            np.testing.assert_array_equal(found, widened(widened(values).astype(dtype)))
+            np.testing.assert_array_equal(found, widened(cast(values, dtype)))
+
+
+def test_a_late_overflow_is_refused_in_fresh_and_in_warm_staging(shm_path):
+    fine, options = np.ones(400_000, "f4"), LoadOptions(cast=True)
+    with Store(shm_path) as store:
+
+        def load(array):
+            return store.load("t", open_npy(Stream.of(npy(array)), store.limits), options)
+
+        store.register("t", define("float16", fine.shape))
+        for version in (1, 2):
+            with pytest.raises(TensorError, match="70000"):
+                load(np.append(fine[1:], np.float32(70_000)))
+            assert load(fine).version == version
