@@ -13,9 +13,9 @@ from starlette.types import Receive, Scope, Send
 
 from app import VERSION, openapi
 from app.http.answers import Answer
-from app.http.connection import POINT_NOW
+from app.http.connection import POINT_NOW, connection_of
 from app.http.gateway import GUARDED, PATHS, Gateway
-from app.http.problems import MethodNotAllowed, problem
+from app.http.problems import MethodNotAllowed, problem, refusal_of_upgrade
 from app.pages import add_pages
 from app.routes import ROUTERS
 from app.service import Service
@@ -50,6 +50,8 @@ class Tensorside(FastAPI):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
+            if connection_of(scope) is None and (refusal := refusal_of_upgrade(scope)):
+                return await refusal(scope, receive, send)
             path = scope["path"].removeprefix(scope.get("root_path", ""))
             if path.startswith(PATHS):
                 return await self._gateway.serve(self.service, path, scope, receive, send)

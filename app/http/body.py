@@ -87,8 +87,7 @@ class Body:
         finally:
             if connection is not None and self._socket is not None and not self._lost:
                 self._socket.close()
-                if self.ended:
-                    connection.skip_body()
+                connection.take_socket_back(self.ended)
 
     def readinto(self, buffer: memoryview, /) -> int:
         if (count := self._chunks.readinto(buffer)) or self.ended:

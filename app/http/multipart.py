@@ -38,6 +38,8 @@ class FormFile:
                 self._parser.write(piece)
             except FormParserError as error:
                 raise BadFile(f"the body is no multipart form ({error}); use curl -F") from None
+        while not count and self._form.read(_READ_BYTES):  # what follows the closing boundary
+            pass
         return count
 
     def _on_part_begin(self) -> None:

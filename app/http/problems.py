@@ -4,9 +4,10 @@ import logging
 from http import HTTPStatus
 
 import orjson
+from starlette.types import Scope
 
 from app.http.answers import Answer
-from core.errors import TensorError
+from core.errors import InvalidRequest, TensorError
 from core.storage.disk import shortage
 
 MEDIA_TYPE = "application/problem+json"
@@ -48,6 +49,17 @@ class MethodNotAllowed(TensorError):
             hint = "; with curl -T, add -X POST"
         super().__init__(f"this path takes {allowed}, not {method}{hint}")
         self.allowed = allowed
+
+
+def refusal_of_upgrade(scope: Scope) -> Answer | None:
+    """Plain uvicorn drops the body of a request with Upgrade, and parses it as the next request."""
+    names = {name for name, _ in scope["headers"]}
+    if b"upgrade" not in names or names.isdisjoint((b"content-length", b"transfer-encoding")):
+        return None
+    way_out = "send plain HTTP/1.1 (curl --http1.1), or run `tensorside serve`"
+    answer = problem(InvalidRequest(f"uvicorn loses a body that comes with Upgrade; {way_out}"))
+    answer.raw_headers.append((b"connection", b"close"))
+    return answer
 
 
 def problem(error: Exception, status: int | None = None) -> Answer:

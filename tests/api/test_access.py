@@ -143,6 +143,14 @@ def test_each_point_read_on_a_connection_is_checked_anew(server, start_server, n
         refused(http.get(url(name, "/at")), "forbidden")
 
 
+def test_plain_uvicorn_says_that_it_would_lose_a_body(tmp_path, name):
+    offer = {"Connection": "Upgrade", "Upgrade": "h2c"}
+    with plain_uvicorn(tmp_path) as address, client_of(address, offer) as http:
+        reply = http.put(url(name), content=b"{}")
+        assert "--http1.1" in refused(reply, "invalid_request")
+        assert reply.headers["connection"] == "close"
+
+
 def test_plain_uvicorn_answers_its_unix_socket(tmp_path, name):
     with plain_uvicorn(tmp_path, "--uds", tmp_path / "s") as path:
         with client_of("http://any-name", uds=path) as http:
