@@ -38,7 +38,7 @@ logger = logging.getLogger("tensorside")
 
 class Metrics:
     def __init__(self, store: Store, operations: Sequence[str]) -> None:
-        self._store, self._operations = store, operations
+        self._store = store
         self._rows = {operation: at * _ROW for at, operation in enumerate(operations)}
         self._folder = Path(store.folder.path, "metrics")
         self._layout = f"{zlib.crc32(repr((operations, _STATUSES, _BUCKETS)).encode()):08x}"

@@ -22,7 +22,7 @@ from core.formats.npy import open_npy
 from core.formats.stream import Stream
 from core.layout import fitted, parse_layout, shape_for_layout
 from core.limits import Limits
-from core.reader import check_writable
+from core.reader import check_buffer_writable, check_writable
 from core.selection import Selection
 from core.tensor import Buffer, TensorInfo
 
@@ -131,11 +131,13 @@ def element_dtype(file: ArrayFile, stated: Dtype | None, tensor: TensorInfo | No
         return meant
     what = f"the file's dtype is V{file.dtype.itemsize}, which is how np.save writes "
     what += " and ".join(dtype.name for dtype in candidates)
+    what += " (the file cannot tell which)" * (len(candidates) > 1)
+    choice = " or ".join(f"dtype={dtype}" for dtype in candidates)
     if tensor is not None and stated is None:
         raise DtypeMismatch(
-            f"{what}, but {tensor.name} is {tensor.dtype}; add dtype={candidates[0]}&cast=true"
+            f"{what}, but {tensor.name} is {tensor.dtype}; add {choice}, and cast=true"
         )
-    raise UnsupportedDtype(f"{what}; say so with dtype={candidates[0]}, or register the name first")
+    raise UnsupportedDtype(f"{what}; say so with {choice}, or register the name first")
 
 
 def is_void(dtype: Dtype) -> bool:
@@ -181,6 +183,7 @@ class NumPyBinLoader:
             file = open_npy(Stream(raw, os.fstat(raw.fileno()).st_size), self._limits)
             payload = plan_load(file, tensor, options)
             view = payload.target.view(buffer)
+            check_buffer_writable(view)
             if payload.changes_values:  # any value may be refused, so convert them all first
                 converted = np.empty(view.shape, view.dtype)
                 payload.into(converted)

@@ -45,7 +45,7 @@ class Reader:
             try:
                 if n >= 0 and h >= 0 and w >= 0 and c >= 0:
                     return self._positional.item(coordinates)  # type: ignore[no-any-return]
-            except (IndexError, OverflowError, ValueError):
+            except (IndexError, OverflowError, TypeError, ValueError):
                 pass  # the long way finds the words for it
         value = self.item(self._point(coordinates, by_name))
         if self._positional is None and len(coordinates) == 4 and self._quantization is None:
@@ -126,10 +126,16 @@ class View(Reader):
     def set(self, *coordinates: int, value: Number, **by_name: int) -> None:
         """Write the element that `at` would read. A value that would not survive is refused."""
         check_writable(self.info, self.info.may_overlap)
+        check_buffer_writable(self._array)
         index, stored = self._point(coordinates, by_name), element(value, self.dtype)
         if self._quantization is not None:
             stored = self._quantization.quantize(stored, index, self.info.dtype)
         self._array[index] = stored
+
+
+def check_buffer_writable(view: Array) -> None:
+    if not view.flags.writeable:
+        raise ReadOnly("this buffer cannot be written; use a bytearray, or a writable map or array")
 
 
 def check_writable(info: TensorInfo, read_only: bool) -> None:

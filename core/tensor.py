@@ -73,7 +73,10 @@ class TensorInfo:
         """The tensor as a NumPy array over `buffer`, without a copy."""
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
-        memory = np.frombuffer(buffer, np.uint8)  # keeps a mapping from being closed under the view
+        try:
+            memory = np.frombuffer(buffer, np.uint8)  # keeps a mapping from closing under the view
+        except (ValueError, BufferError) as error:
+            raise InvalidRequest(f"a buffer is one run of bytes in C order: {error}") from None
         if memory.size < self.size_bytes:
             raise InvalidRequest(
                 f"{self.name} needs a buffer of {self.size_bytes} bytes; got {memory.size}"

@@ -15,6 +15,10 @@ Spelled: TypeAlias = bool | int | float | str | list["Spelled"]
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
 
+class Rounded(float):
+    """A float whose digits, such as 9007199254740993.0, say another integer than it is."""
+
+
 def spelled(value: Number) -> Spelled:
     """Non-finite floats become strings, and a complex number [real, imaginary]."""
     if isinstance(value, complex):
@@ -26,6 +30,11 @@ def spelled(value: Number) -> Spelled:
 
 def element(value: object, dtype: Dtype) -> Array:
     """A number, or its spelling, as a 0-d array; it is converted as `cast` does."""
+    if isinstance(value, Rounded) and dtype.kind in "iu":
+        raise ValueOutOfRange(
+            f"as a float this is {int(value)}, which is not what its digits say; "
+            "write it as an integer, with no point or exponent"
+        )
     number: Number
     if isinstance(value, list | tuple) and len(value) == 2:
         number = complex(_as_float(_real(value[0])), _as_float(_real(value[1])))

@@ -14,6 +14,7 @@ from core.errors import InvalidRequest, ValueOutOfRange, quoted
 from core.formats.stream import Stream
 from core.limits import MAX_RANK, Limits, check_limit
 from core.tensor import Shape
+from core.values import Rounded
 
 _VALUES_AT_ONCE = 16_384
 _LISTS_A_VALUE = 4
@@ -92,7 +93,4 @@ def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _finite(text: str) -> float:
     if math.isinf(number := float(text)):
         raise ValueOutOfRange(f'{quoted(text)} is too large for any float; infinity is "Infinity"')
-    if 2**53 <= abs(number) <= 2**64:  # 9007199254740993.0 is an int64 that no float holds
-        exact = Decimal(text)
-        return int(exact) if exact == int(exact) else number
-    return number
+    return Rounded(number) if 2**53 <= abs(number) <= 2**64 and Decimal(text) != number else number

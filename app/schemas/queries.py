@@ -98,7 +98,6 @@ class PrefixQuery(Options):
 class LoadQuery(SmallFloats, Selecting):
     layout: Layout | None = Field(
         None,
-        examples=["NHWC"],
         description="The order of the *file's* axes; by default the tensor's. A new name takes it.",
     )
     cast: Cast = False

@@ -88,7 +88,8 @@ class BufferFile:
     def write(self, target: TensorInfo, values: Array, in_memory: bool) -> None:
         if target.nbytes >= max(_LARGE_WRITE_BYTES, target.size_bytes // 16):
             (prefault if in_memory else _unmap_pages)(self.map)
-        copy(target.view(self.map), values)
+        with np.errstate(invalid="ignore"):  # a cast of a signalling NaN is no fault
+            copy(target.view(self.map), values)
 
     def _wait_for_turn(self, fd: int, mode: int, patience: Patience) -> None:
         """Defer to whoever has waited longer, so that readers cannot starve a writer."""

@@ -66,7 +66,7 @@ class Journal:
 
     @property
     def size_bytes(self) -> int:
-        """All of them are allocated: the file only ever grows by being written."""
+        """All of them are allocated: the file is never extended by a hole."""
         return disk.file_size(self.fd)
 
     @property

@@ -95,8 +95,8 @@ class Space:
             if used + claim > self.capacity_bytes:
                 raise NoSpace(
                     f"this needs {claim:,} bytes, but {used:,} of the capacity's "
-                    f"{self.capacity_bytes:,} are taken (a reload needs its size again while it "
-                    "lasts); delete tensors, or raise --capacity"
+                    f"{self.capacity_bytes:,} are taken (a reload needs the file's size again "
+                    "while it lasts); delete tensors, or raise --capacity"
                 )
             journal.save_header()
 
@@ -105,7 +105,7 @@ class _Full(NoSpace):
     def __init__(self, needed_bytes: int, free_bytes: int) -> None:
         super().__init__(
             f"this needs {needed_bytes:,} bytes, but the data folder's file system has "
-            f"{free_bytes:,} free (a reload needs its size again while it lasts); "
+            f"{free_bytes:,} free (a reload needs the file's size again while it lasts); "
             "delete tensors, or make it larger"
         )
         self.needed_bytes = needed_bytes

@@ -285,10 +285,16 @@ def test_refused_buffers(http, name):
     assert http.get(url(name)).json()["version"] == 1
 
 
-def test_a_large_integer_written_as_a_float_keeps_every_digit(http, name):
+def test_a_float_whose_digits_say_another_integer_is_refused(http, name):
+    def write(tensor, text):
+        return http.put(url(tensor, "/at?index=0"), content=f'{{"value": {text}}}')
+
     register(http, name, dtype="int64", shape=[1])
-    reply = http.put(url(name, "/at?index=0"), content=b'{"value": 9007199254740993.0}')
-    assert reply.json()["value"] == 2**53 + 1
+    register(http, f"{name}f", dtype="float64", shape=[1])
+    for text in ("9007199254740993.0", repr(float(2**60 + 256))):
+        assert "as an integer" in refused(write(name, text), "value_out_of_range")
+        assert write(f"{name}f", text).json()["value"] == float(text)
+    assert write(name, "1e18").json()["value"] == 10**18
 
 
 @pytest.mark.parametrize("shape", [(40_000,), (2, 1, 20_000), (3, 90, 70, 3), (20_000, 1, 1)])

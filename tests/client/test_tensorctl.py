@@ -274,3 +274,12 @@ def test_stats_dequantizes_those_that_are_quantized(tensorctl, client, name):
     client.register(f"{name}f", shape=[2], dtype="float32", fill=2.5)
     lines = tensorctl("stats", "--prefix", name, "--dequantize").splitlines()[1:]
     assert [line.split().count("2.5") for line in lines] == [3, 3]
+
+
+def test_files_that_are_not_what_the_command_needs(tensorctl, client, name, tmp_path):
+    np.savez(archive := tmp_path / "state.npz", state={"w": ARRAY})
+    tensorctl("load", archive, code=4)
+    client.load(name, ARRAY)
+    tensorctl("compare", name, archive, code=2)
+    tensorctl("get", name, "-o", saved := tmp_path / "out.json")
+    assert json.loads(saved.read_text())["values"] == ARRAY.tolist()

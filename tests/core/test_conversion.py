@@ -117,3 +117,8 @@ def test_blocks_cover_an_array_once_in_c_order(shape, most):
     pieces = [array[block].ravel().tolist() for block in blocks(shape, most)]
     assert list(itertools.chain(*pieces)) == list(range(array.size))
     assert all(len(piece) <= most for piece in pieces)
+
+
+def test_float64_rounds_to_bfloat16_once():
+    just_over_a_tie = np.array([1 + 2**-8 + 2**-30])
+    assert cast(just_over_a_tie, DTYPES["bfloat16"]).item() == 1 + 2**-7

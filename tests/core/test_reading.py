@@ -135,3 +135,11 @@ def test_impossible_tensors_are_refused(fields, code):
 def test_a_buffer_too_short_for_the_tensor_is_refused():
     with pytest.raises(TensorError, match="24 bytes; got 23"):
         Reader(define("float32", (2, 3)), bytes(23))
+
+
+def test_buffers_that_cannot_serve_are_refused():
+    info = define("float32", (1, 2, 3))
+    with pytest.raises(TensorError, match="cannot be written"):
+        View(info, bytes(24)).set(0, 0, 0, value=1)
+    with pytest.raises(TensorError, match="C order"):
+        Reader(info, np.zeros((2, 3), "f4", order="F"))

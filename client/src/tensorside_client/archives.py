@@ -9,7 +9,7 @@ from io import BytesIO, RawIOBase
 from typing import IO, TYPE_CHECKING, Any
 
 from tensorside_client.bodies import Path, send_file
-from tensorside_client.errors import InvalidRequest
+from tensorside_client.errors import InvalidRequest, UnsupportedDtype
 from tensorside_client.http import Body, Sink
 
 if TYPE_CHECKING:
@@ -32,7 +32,12 @@ def arrays_body(named: "Mapping[str, ArrayLike]", dtype: str | None) -> tuple[Bo
     """The body, and the `dtype=` to send with it."""
     from tensorside_client.arrays import SMALL_FLOATS, as_array, npy_body
 
-    arrays = {name: as_array(values) for name, values in named.items()}
+    arrays = {}
+    for name, values in named.items():
+        try:
+            arrays[name] = as_array(values)
+        except UnsupportedDtype as error:
+            raise UnsupportedDtype(f"member {name!r}: {error.detail}") from None
     small = {array.dtype.name for array in arrays.values()}.intersection(SMALL_FLOATS)
     if dtype is None and small and any(a.dtype.name.startswith("void") for a in arrays.values()):
         raise InvalidRequest("some of these arrays are void; say what they hold with dtype=")

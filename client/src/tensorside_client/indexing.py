@@ -31,6 +31,11 @@ def is_point(key: Key, shape: tuple[int, ...]) -> bool:
     return len(key) == len(shape) > 0 and all(type(item) is int and item >= 0 for item in key)
 
 
+def is_plain_number(value: Any) -> bool:
+    """Whether JSON's digits say it exactly, to an integer tensor too."""
+    return type(value) is int or (type(value) is float and abs(value) < 2**53)
+
+
 def without_new_axes(key: Key) -> Key:
     return tuple(item for item in key if item is not None)
 

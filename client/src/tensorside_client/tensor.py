@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self
 
@@ -123,7 +124,7 @@ class Tensor:
 
     def at(
         self,
-        *,
+        *nhwc: ArrayLike,
         index: ArrayLike | None = None,
         layout: str | None = None,
         dequantize: bool = False,
@@ -131,9 +132,14 @@ class Tensor:
     ) -> Any:
         """`at(n=0, h=3, w=4, c=5)` gives a Python number, exactly the stored value.
 
+        So do `at(n, h, w, c)` and `at(h, w, c)`, whatever order the tensor is stored in.
         Arrays of coordinates broadcast, and give an array, all from one version. `index` is a
         position in the tensor's own order, or an array with one such row for each point.
         """
+        if nhwc:
+            if len(nhwc) not in (3, 4) or axes or index is not None:
+                raise InvalidRequest("give (n, h, w, c), (h, w, c), every axis by name, or index=")
+            axes = dict(zip("nhwc"[-len(nhwc) :], nhwc, strict=True))
         if all(map(is_integer, axes.values() if index is None else items_of(index))):
             chosen = selection(index, axes)  # type: ignore[arg-type]
             target = self._target("at", {"layout": layout, "dequantize": dequantize}, chosen)
@@ -144,7 +150,7 @@ class Tensor:
             return self._gather(lambda tensor: rows_by_name(tensor, axes, layout), dequantize)
         if axes:
             raise InvalidRequest("choose elements by index= or by axis names, not by both")
-        return self._read_rows(rows_by_position(index), dequantize)
+        return self._read_rows(rows_by_position(index), dequantize, layout)
 
     def read(
         self,
@@ -214,11 +220,12 @@ class Tensor:
         from tensorside_client import indexing
 
         key = indexing.as_key(key)
-        if type(value) in (int, float) and indexing.is_point(key, self.shape):  # one request
+        if indexing.is_point(key, self.shape) and indexing.is_plain_number(value):
             target = self._target("at", {}, selection(key, {}))
-            written = self._transport.json("PUT", target, json_body({"value": value}))
-            self.descriptor = {**self.descriptor, "version": written["version"]}
-            return
+            with suppress(InvalidRequest):  # the name has another rank by now
+                written = self._transport.json("PUT", target, json_body({"value": value}))
+                self.descriptor = {**self.descriptor, "version": written["version"]}
+                return
         values = indexing.values_for(key, value, self.refresh().shape, self.descriptor["dtype"])
         part = indexing.without_new_axes(key) or (...,)
         self.descriptor = self.client.load(self.name, values, cast=True, index=part).descriptor
@@ -323,10 +330,10 @@ class Tensor:
                 if self.refresh().descriptor["id"] == known["id"]:
                     return values
 
-    def _read_rows(self, rows: Array, dequantize: bool) -> Array:
+    def _read_rows(self, rows: Array, dequantize: bool, layout: str | None = None) -> Array:
         from tensorside_client.arrays import npy_body, received_npy
 
         shape = rows.shape[:-1]
         body = npy_body(rows.reshape(math.prod(shape), rows.shape[-1]))
-        target = self._target("at", {"dequantize": dequantize}, [])
+        target = self._target("at", {"layout": layout, "dequantize": dequantize}, [])
         return self._transport.request("POST", target, received_npy, body).reshape(shape)

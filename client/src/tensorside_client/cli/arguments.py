@@ -101,7 +101,11 @@ def _get(parser: ArgumentParser) -> None:
     _add_read(parser, "c=5 h=10:20, or index=0,::-1,...", "the order of the file's axes")
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", help="- is standard output; default: NAME.npy, if new")
-    add("--format", choices=["npy", "raw", "json"], help="default: npy, or json with only --json")
+    add(
+        "--format",
+        choices=["npy", "raw", "json"],
+        help="default: npy, or json for a .json or with only --json",
+    )
 
 
 def _at(parser: ArgumentParser) -> None:

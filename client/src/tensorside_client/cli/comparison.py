@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tensorside_client.answers import Comparison
 from tensorside_client.cli import exits
 from tensorside_client.cli.catalog import in_order_of_registration, none_under
+from tensorside_client.cli.loading import ARCHIVES
 from tensorside_client.cli.output import brief, counted, share, show, show_json, show_table
 from tensorside_client.cli.progress import progress_bar
 from tensorside_client.client import Client
@@ -44,6 +45,11 @@ def compare(client: Client, arguments: Namespace) -> int:
 def _kind(client: Client, actual: str, expected: str) -> str:
     is_file = os.path.exists(expected) and not os.path.isdir(expected)
     is_tensor = _is_tensor(client, expected)
+    is_many = os.path.isdir(expected) or expected.lower().endswith(ARCHIVES)
+    if is_many and not (is_tensor or client.tensors(expected)):
+        raise exits.UsageError(
+            f"load {expected} first, with tensorctl load --prefix; then compare the two prefixes"
+        )
     if not _is_tensor(client, actual):
         if os.path.isfile(actual) and is_tensor:
             raise exits.UsageError(

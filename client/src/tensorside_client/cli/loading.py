@@ -10,8 +10,9 @@ from tensorside_client.cli.exits import UsageError
 from tensorside_client.cli.output import note, show_json
 from tensorside_client.cli.progress import progress_bar
 from tensorside_client.client import Client, Loaded
+from tensorside_client.errors import BadFile
 
-_ARCHIVES = (".npz", ".safetensors")
+ARCHIVES = (".npz", ".safetensors")
 
 
 def load(client: Client, arguments: Namespace) -> None:
@@ -29,13 +30,15 @@ def load(client: Client, arguments: Namespace) -> None:
             _report(done, arguments.json)
         raise
     _report(done, arguments.json)
+    if not done.loaded:
+        raise BadFile("nothing was loaded: there is no numeric array to load")
 
 
 def _tensor_name(path: str, arguments: Namespace) -> str | None:
     """None for an archive or a folder, whose members have names of their own."""
     if not arguments.source and path != "-":
         os.stat(path)  # a mistyped path stops the command before anything is loaded
-    if path.lower().endswith(_ARCHIVES) or (not arguments.source and os.path.isdir(path)):
+    if path.lower().endswith(ARCHIVES) or (not arguments.source and os.path.isdir(path)):
         return None
     if arguments.name is not None:
         return f"{arguments.prefix}{arguments.name}"

@@ -17,7 +17,8 @@ from tensorside_client.targets import query, selection, tensor_path
 def get(client: Client, arguments: Namespace) -> None:
     tensor = client[arguments.name]
     only_json = arguments.json and not arguments.output
-    file_format: Any = arguments.format or ("json" if only_json else "npy")
+    to_json = (arguments.output or "").lower().endswith(".json")
+    file_format: Any = arguments.format or ("json" if only_json or to_json else "npy")
     output = arguments.output or (
         "-" if file_format == "json" else _new_file(tensor.name, file_format)
     )
