@@ -1,5 +1,5 @@
-import { indented } from "../shared/exact-json.js";
-import { forgetToken, savedToken, saveToken, takeLinkedToken } from "../shared/token.js";
+import { indented } from "../common/exact-json.js";
+import { forgetToken, savedToken, saveToken, takeLinkedToken } from "../common/token.js";
 
 /** Swagger UI parses a JSON answer and prints it anew, which would round 64-bit integers. */
 const exactAnswers = {

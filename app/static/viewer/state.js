@@ -1,5 +1,5 @@
 // What the user has chosen. It lives in the URL's fragment, as text: #name=conv1&at=0,3,4,5
-import { takeLinkedToken } from "../shared/token.js";
+import { takeLinkedToken } from "../common/token.js";
 import { redraw } from "./redraw.js";
 
 const SETTLE_MS = 150; // browsers limit how often the URL may change

@@ -1,6 +1,6 @@
 // Requests. A refusal is thrown as an Error, in the service's own words.
-import { parseExact } from "../../shared/exact-json.js";
-import { savedToken } from "../../shared/token.js";
+import { parseExact } from "../../common/exact-json.js";
+import { savedToken } from "../../common/token.js";
 import { askForToken } from "../panels/token-dialog.js";
 
 export const tensorPath = (name, tail = "") => `v1/tensors/${encodeURIComponent(name)}${tail}`;

@@ -1,5 +1,5 @@
 // Asks for the token. The page then starts anew, from the state in its URL.
-import { saveToken, takeLinkedToken } from "../../shared/token.js";
+import { saveToken, takeLinkedToken } from "../../common/token.js";
 import { $ } from "../dom.js";
 
 const dialog = $("#token-dialog");
