@@ -11,7 +11,7 @@ import pytest
 from core import Quantization, TensorError
 from core.blocks import blocks, copy
 from core.casting import cast
-from core.dtypes import DTYPES, is_float, widened
+from core.dtypes import DTYPES, SMALL_FLOATS, is_float, widened
 from tests.support import arrays
 from tests.support.api import assert_same
 
@@ -119,6 +119,18 @@ def test_blocks_cover_an_array_once_in_c_order(shape, most):
     assert all(len(piece) <= most for piece in pieces)
 
 
-def test_float64_rounds_to_bfloat16_once():
-    just_over_a_tie = np.array([1 + 2**-8 + 2**-30])
-    assert cast(just_over_a_tie, DTYPES["bfloat16"]).item() == 1 + 2**-7
+@pytest.mark.parametrize("dtype", SMALL_FLOATS, ids=str)
+def test_values_beside_a_tie_are_rounded_once(dtype):
+    codes = np.arange(256**dtype.itemsize // 2, dtype=f"u{dtype.itemsize}")
+    steps = widened(codes.view(dtype))
+    steps = steps[np.isfinite(steps)].astype("f8")
+    ties = (steps[:-1] + steps[1:]) / 2
+    for sign in (1, -1):
+        assert_same(cast(sign * np.nextafter(ties, 0), dtype), (sign * steps[:-1]).astype(dtype))
+        assert_same(
+            cast(sign * np.nextafter(ties, np.inf), dtype), (sign * steps[1:]).astype(dtype)
+        )
+
+
+def test_a_large_integer_is_rounded_once():
+    assert cast(np.array([2**62 + 2**54 + 1]), DTYPES["bfloat16"]).item() == 2**62 + 2**55
