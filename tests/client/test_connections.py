@@ -177,6 +177,7 @@ def test_someone_elses_answer_is_not_taken_for_data(impostor, answer, tmp_path):
     for call in (tensor.read, tensor.refresh, lambda: tensor.save(tmp_path / "t")):
         with pytest.raises(errors.TensorsideError, match="no answer of tensorside's"):
             call()
+        tensor.client.close()  # the impostor is about to, without having said so
 
 
 @pytest.mark.parametrize("length", [5, 7])
