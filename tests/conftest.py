@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tensorside_client import Client
 from tests.support.server import Server
 
 settings.register_profile(
@@ -48,6 +49,12 @@ def server():
 @pytest.fixture
 def http(server):
     return server.http
+
+
+@pytest.fixture
+def client(server):
+    with Client(server.url) as client:
+        yield client
 
 
 @pytest.fixture

@@ -32,13 +32,17 @@ class Answer(Response):
 
 
 def json_answer(content: object, status: int = 200) -> Answer:
-    return Answer(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY), JSON, status)
+    return Answer(_dumps(content), JSON, status)
 
 
 def json_fragment(content: object) -> orjson.Fragment:
     """A part of an answer, as text. The copy sheds the spare room that orjson allocates."""
-    return orjson.Fragment(bytes(memoryview(json_answer(content).body)))
+    return orjson.Fragment(bytes(memoryview(_dumps(content))))
 
 
 def version_header(version: int) -> tuple[bytes, bytes]:
     return b"tensor-version", b"%d" % version
+
+
+def _dumps(content: object) -> bytes:
+    return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)

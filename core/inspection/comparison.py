@@ -13,7 +13,7 @@ from core.inspection.part import Part, runs
 from core.reader import Reader
 from core.values import Number, spelled
 
-_BLOCK_ELEMENTS = 1 << 16  # five arrays of float64 are in use at once
+_BLOCK_ELEMENTS = 1 << 16  # six arrays of float64 are in use at once
 
 
 def compare(part: Part, expected: Reader, rtol: float, atol: float) -> dict[str, Any]:
@@ -105,8 +105,11 @@ class _Errors:
     def _arrays(self, dtype: Dtype, count: int) -> list[Array]:
         """Three of this dtype and three real ones. Fresh ones would cost more than the sums."""
         if (dtype, count) not in self._scratch:
-            both, real = np.empty((3, count), dtype), np.empty((2, count), np.finfo(dtype).dtype)
-            self._scratch[dtype, count] = [*both, *real, both[2].view(real.dtype)[:count]]
+            real = np.finfo(dtype).dtype
+            self._scratch[dtype, count] = [
+                *np.empty((3, count), dtype),
+                *np.empty((3, count), real),
+            ]
         return self._scratch[dtype, count]
 
     def _add_sums(self, actual: Array, expected: Array, errors: Array) -> None:

@@ -4,14 +4,6 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from tensorside_client import Client
-
-
-@pytest.fixture
-def client(server):
-    with Client(server.url) as client:
-        yield client
-
 
 @pytest.fixture
 def impostor():

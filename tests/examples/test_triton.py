@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 import pytest
 
-from tensorside_client import Client, errors
+from tensorside_client import errors
 from tests.support.api import assert_same, counting
 from tests.support.server import ROOT, clean_environment, wait_until
 
@@ -21,12 +21,6 @@ TABLE = counting((6, 4))
 
 example = runpy.run_path(EXAMPLE / "shared_triton.py")
 Triton, TritonError = example["Triton"], example["TritonError"]
-
-
-@pytest.fixture
-def client(server):
-    with Client(server.url) as client:
-        yield client
 
 
 @pytest.fixture

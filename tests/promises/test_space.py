@@ -144,7 +144,7 @@ def test_the_capacity_can_be_spent_to_the_byte(workers):
     put(two, "b", mebibytes(4))
     with pytest.raises(NoSpace, match="raise --capacity"):
         one.register("c", define("u1", (1,)))
-    with pytest.raises(NoSpace, match="size again"):
+    with pytest.raises(NoSpace, match="a reload needs the file's size again"):
         put(one, "b", mebibytes(4, 2))
     one.register_sub_tensor("box", "b", (0,), (8,))
     put(two, "box", np.ones(8, "u1"))

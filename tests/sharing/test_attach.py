@@ -20,12 +20,6 @@ from tests.support.arrays import random_bits
 
 
 @pytest.fixture
-def client(server):
-    with Client(server.url) as client:
-        yield client
-
-
-@pytest.fixture
 def tensor(client, name):
     return client.register(name, shape=[4, 6], dtype="int32", fill=1)
 
