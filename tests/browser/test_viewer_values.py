@@ -287,3 +287,14 @@ def test_an_answer_from_a_tensor_that_took_the_name_is_not_shown(visit, server, 
     page.get_by_label("Position on c").fill("1")
     expect(readout(page)).to_have_text("7")
     assert {text for text in page.evaluate("seen") if text.endswith("7")} == {"c=0 h=0 w=17"}
+
+
+def test_keys_within_one_frame_all_count(page, http, name):
+    load(http, name, np.zeros((1, 3, 5, 5), np.float32), layout="NCHW")
+    go(page, name=name)
+    expect(place(page)).to_have_text("n=0 c=0 h=0 w=0")
+    page.locator("#heat-map").evaluate(
+        """canvas => ["ArrowDown", "ArrowDown", "ArrowRight", "PageDown"].forEach(
+            key => canvas.dispatchEvent(new KeyboardEvent("keydown", { key })))"""
+    )
+    expect(place(page)).to_have_text("n=0 c=1 h=2 w=1")

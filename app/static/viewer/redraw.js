@@ -10,8 +10,15 @@ export function drawWith(draw) {
 export function redraw() {
   if (pending) return;
   pending = true;
-  requestAnimationFrame(() => {
-    pending = false;
-    drawPage();
-  });
+  requestAnimationFrame(drawPending);
 }
+
+function drawPending() {
+  if (!pending) return;
+  pending = false;
+  drawPage();
+}
+
+// Handlers start from what was last drawn, so a second input within a frame would undo the first.
+for (const type of ["keydown", "beforeinput", "pointerdown"])
+  addEventListener(type, () => drawPage && drawPending(), { capture: true });
