@@ -1,7 +1,9 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= $(shell command -v python$(PYTHON_VERSION) || uv python find $(PYTHON_VERSION) 2>/dev/null)
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --only-binary :all: \
+	--constraint constraints.txt
 
 .PHONY: run test lint bench pins
 
@@ -20,17 +22,24 @@ bench: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
 pins:  ## pin the newest releases of what the service needs; takes uv
-	uv pip compile --quiet --upgrade --extra s3 --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml --output-file constraints.txt
+	uv pip compile --quiet --upgrade --extra s3 --python-version $(PYTHON_VERSION) --no-header \
+		--no-annotate pyproject.toml --output-file constraints.txt
 
-$(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
+# The version is in the stamp's name, so that an environment of another Python is made anew.
+ENVIRONMENT := $(VENV)/.python-$(PYTHON_VERSION)
 
-$(VENV)/.service: pyproject.toml constraints.txt | $(BIN)/pip
+$(ENVIRONMENT):
+	@"$(PYTHON)" -c '' 2>/dev/null || { \
+		echo "Python $(PYTHON_VERSION) is missing: get it with 'uv python install $(PYTHON_VERSION)', or give PYTHON=/path/to/it" >&2; \
+		exit 1; }
+	"$(PYTHON)" -m venv --clear $(VENV)
+	touch $@
+
+$(VENV)/.service: pyproject.toml constraints.txt $(ENVIRONMENT)
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.development: pyproject.toml client/pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.development: pyproject.toml client/pyproject.toml constraints.txt $(ENVIRONMENT)
 	$(INSTALL) --editable '.[dev]' --editable './client[cli]'
 	touch $@
 

@@ -8,11 +8,12 @@ from pydantic import ByteSize, ValidationError
 
 from app import VERSION
 from app.settings import ENV_PREFIX, Settings
-from app.token_file import kept_token
 from core.errors import NotFound, TensorError, quoted
 
 
 def main() -> None:
+    if sys.platform != "linux":
+        sys.exit("tensorside: the service needs Linux; here, run its container: docker compose up")
     given = vars(_parser().parse_args())
     command = given.pop("command")
     try:
@@ -40,6 +41,8 @@ def _complaint(error: ValidationError) -> str:
 
 
 def _token(settings: Settings) -> str:
+    from app.token_file import kept_token  # it needs Linux, which `main` checks first
+
     if token := settings.token or kept_token(settings.data_dir):
         return token
     raise NotFound(

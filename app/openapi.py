@@ -25,7 +25,7 @@ one asks for a file, pick `examples/conv1.npy` from the project, or any float32 
 Every error is `application/problem+json`, with a stable `code` and a `detail` that says what to do:
 
 ```
-{"status": 422, "title": "Unprocessable Entity", "code": "out_of_bounds",
+{"status": 422, "title": "Unprocessable Content", "code": "out_of_bounds",
  "detail": "c=8 is outside conv1, whose c runs from 0 to 7"}
 ```
 """

@@ -2,7 +2,7 @@
 
 import io
 from functools import cache
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from core.dtypes import Array
 from core.inspection.picture import Picture
 from core.inspection.scale import LEVELS, SPECIAL_COLOURS
 
-Colormap: TypeAlias = Literal["viridis", "magma", "gray", "coolwarm"]
+type Colormap = Literal["viridis", "magma", "gray", "coolwarm"]
 
 _RUN_LENGTHS_ONLY = 3  # zlib's Z_RLE: several times faster, and as small on noisy values
 

@@ -11,7 +11,6 @@ import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, TypeVarTuple
 
 from app.access import HideToken
 from app.metrics import Metrics
@@ -28,8 +27,6 @@ from core.storage.waiting import WouldWait
 _MOST_THREADS = 2048
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
-T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
 logger = logging.getLogger("tensorside")
 
 
@@ -81,10 +78,10 @@ class Service:
         self._tidier.join(1)
         self.store.close()
 
-    def in_thread(self, work: Callable[[*Ts], T], *arguments: *Ts) -> "asyncio.Future[T]":
+    def in_thread[T, *Ts](self, work: Callable[[*Ts], T], *arguments: *Ts) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
-    async def soon(self, work: Callable[[bool], T]) -> T:
+    async def soon[T](self, work: Callable[[bool], T]) -> T:
         """Try `work(wait=False)` on the event loop, which saves two thread switches."""
         try:
             return work(False)

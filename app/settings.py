@@ -1,6 +1,5 @@
 """Every setting, as a flag of `tensorside serve` and as TENSORSIDE_<NAME>."""
 
-import grp
 import re
 from dataclasses import fields
 from pathlib import Path
@@ -102,6 +101,8 @@ class Settings(BaseSettings):
     def _group_number(cls, group: str | None) -> str | None:
         if group is None or (group.isdecimal() and int(group) < _NO_GROUP):
             return group
+        import grp  # Windows has none, and must get as far as being told so
+
         try:
             return str(grp.getgrnam(group).gr_gid)
         except KeyError:

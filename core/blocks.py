@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from core.dtypes import Array
 from core.tensor import Shape
 
-Block: TypeAlias = tuple[slice, ...]
+type Block = tuple[slice, ...]
 
 _TILE_BYTES = 256 << 10
 _CACHE_LINE_BYTES = 64

@@ -25,8 +25,7 @@ def is_plain_cast(source: Dtype, target: Dtype) -> bool:
     """Whether it is `check_plain_cast` and then an assignment, with nothing else to see to."""
     if source == target or not source.isnative or source.kind == "b":
         return False
-    rounds_once = source.char == "f" or (source.char == "d" and target not in SMALL_FLOATS)
-    return _widens(source, target) or (rounds_once and is_float(target))
+    return _widens(source, target) or (source.char in "fd" and is_float(target))
 
 
 def check_plain_cast(values: Array, dtype: Dtype) -> None:
@@ -49,10 +48,6 @@ def _checked(values: Array, dtype: Dtype) -> Array:
     if values.dtype.kind == "c":
         _refuse_any(values.imag != 0, values, dtype, "it has an imaginary part")
         values = values.real
-    if dtype in SMALL_FLOATS and not np.can_cast(values.dtype, np.float32):
-        narrow = _rounded_to_odd(values)
-        _check_float(narrow, dtype, values)
-        return narrow
     (_check_integer if dtype.kind in "biu" else _check_float)(values, dtype)
     return values
 
@@ -66,18 +61,7 @@ def _check_integer(values: Array, dtype: Dtype) -> None:
         _refuse_any(np.trunc(values) != values, values, dtype, "it has a fraction")
 
 
-def _rounded_to_odd(values: Array) -> Array:
-    """As float32, such that rounding on gives what rounding once would. ml_dtypes 0.6 does not."""
-    exact = values if values.dtype.kind == "f" else values.astype(np.longdouble)
-    narrow = exact.astype(np.float32)
-    away, short = np.abs(narrow) > np.abs(exact), np.abs(narrow) < np.abs(exact)
-    bits = narrow.view(np.uint32)
-    bits -= away
-    bits |= away | short
-    return narrow
-
-
-def _check_float(values: Array, dtype: Dtype, given: Array | None = None) -> None:
+def _check_float(values: Array, dtype: Dtype) -> None:
     largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
     if values.dtype.kind == "f" and dtype.itemsize >= values.itemsize:
         return
@@ -85,9 +69,7 @@ def _check_float(values: Array, dtype: Dtype, given: Array | None = None) -> Non
         return
     result = values.astype(dtype).astype(np.float64)
     lost = ~np.isfinite(result) & ~np.isnan(values) & (result != values)
-    _refuse_any(
-        lost, values if given is None else given, dtype, f"the largest {dtype} is {largest:g}"
-    )
+    _refuse_any(lost, values, dtype, f"the largest {dtype} is {largest:g}")
 
 
 def _refuse_any(refused: Array, values: Array, dtype: Dtype, reason: str) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy.typing as npt
 
@@ -14,8 +14,8 @@ from core.limits import MAX_EXTENT, MAX_RANK
 from core.quantization import Quantization
 from core.tensor import Shape, TensorInfo, dense_strides, without_leading_ones
 
-Padding: TypeAlias = tuple[tuple[int, int], ...]
-PaddingLike: TypeAlias = Sequence[Sequence[int]] | Literal["auto"]
+type Padding = tuple[tuple[int, int], ...]
+type PaddingLike = Sequence[Sequence[int]] | Literal["auto"]
 
 _LAYOUT_BY_RANK = {3: "HWC", 4: "NHWC"}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -10,9 +10,9 @@ import numpy.typing as npt
 
 from core.errors import UnsupportedDtype, quoted
 
-Array: TypeAlias = npt.NDArray[Any]
-Dtype: TypeAlias = np.dtype[Any]
-Allocator: TypeAlias = Callable[[tuple[int, ...], Dtype], Array]  # such as np.empty
+type Array = npt.NDArray[Any]
+type Dtype = np.dtype[Any]
+type Allocator = Callable[[tuple[int, ...], Dtype], Array]  # such as np.empty
 
 BFLOAT16: Dtype = np.dtype(ml_dtypes.bfloat16)
 FLOAT8_E4M3: Dtype = np.dtype(ml_dtypes.float8_e4m3fn)
@@ -66,7 +66,8 @@ def widened(values: Array) -> Array:
     if dtype.kind == "b":
         return np.minimum(values.view(np.uint8), 1)  # other writers store any non-zero byte
     if dtype == BFLOAT16:
-        return np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
+        bits = np.left_shift(values.view(np.uint16), 16, dtype=np.uint32)
+        return np.asarray(bits).view(np.float32)
     if dtype.itemsize <= 2 and is_float(dtype):
         return _float32_table(dtype).take(values.view(f"u{dtype.itemsize}"), mode="wrap")
     return values

@@ -55,7 +55,7 @@ class Payload:
     def changes_values(self) -> bool:
         return self.dtype != self.target.dtype and self.dtype.newbyteorder("<") != self.target.dtype
 
-    def uncast(self) -> "Payload":
+    def uncast(self) -> Payload:
         """Without its cast, if a plain copy can make it later: casting holds up the upload."""
         if self.quantize or not is_plain_cast(self.dtype, self.target.dtype):
             return self

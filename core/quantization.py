@@ -37,7 +37,7 @@ class Quantization:
             )
         return cls((scales,), (zeros or 0,))
 
-    def checked(self, dtype: Dtype, shape: tuple[int, ...]) -> "Quantization":
+    def checked(self, dtype: Dtype, shape: tuple[int, ...]) -> Quantization:
         """This quantization with its axis counted from the front, if it suits such a tensor."""
         if dtype.kind not in "iu":
             raise InvalidRequest(f"only integer tensors are quantized, and this one is {dtype}")
@@ -57,7 +57,7 @@ class Quantization:
             )
         return Quantization(self.scales, self.zero_points, self.axis % len(shape))
 
-    def part(self, positions: Sequence[int], axis: int | None) -> "Quantization":
+    def part(self, positions: Sequence[int], axis: int | None) -> Quantization:
         """What remains for these positions along the quantized axis, which is now `axis`."""
         scales = tuple(self.scales[position] for position in positions)
         return Quantization(scales, tuple(self.zero_points[at] for at in positions), axis)

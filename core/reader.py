@@ -45,7 +45,7 @@ class Reader:
             try:
                 if n >= 0 and h >= 0 and w >= 0 and c >= 0:
                     return self._positional.item(coordinates)  # type: ignore[no-any-return]
-            except (IndexError, OverflowError, TypeError, ValueError):
+            except IndexError, OverflowError, TypeError, ValueError:
                 pass  # the long way finds the words for it
         value = self.item(self._point(coordinates, by_name))
         if self._positional is None and len(coordinates) == 4 and self._quantization is None:
@@ -88,20 +88,20 @@ class Reader:
         """The whole tensor in C order. It may be a view of the buffer."""
         return contiguous(self.block((slice(None),) * len(self.shape)))
 
-    def over(self, info: TensorInfo) -> "Reader":
+    def over(self, info: TensorInfo) -> Reader:
         """A reader of other elements of the same buffer."""
         if info is self.info:
             return self
         return Reader(info, self._buffer, self._quantization is not None)
 
-    def named(self, layout: str | None) -> "Reader":
+    def named(self, layout: str | None) -> Reader:
         """`layout` names the axes, if the tensor has no names of its own."""
         return self.over(named(self.info, layout))
 
-    def dequantized(self) -> "Reader":
+    def dequantized(self) -> Reader:
         return Reader(self.info, self._buffer, dequantize=True)
 
-    def select(self, selection: Selection, layout: str | None = None) -> "Reader":
+    def select(self, selection: Selection, layout: str | None = None) -> Reader:
         """A part, with its axes in `layout`'s order. Axes that the selection picks stay gone."""
         whole = named(self.info, layout)
         part = whole if selection.is_everything else whole.select(selection.picks(whole))

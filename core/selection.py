@@ -4,12 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import EllipsisType
-from typing import TypeAlias
 
 from core.errors import InvalidRequest, OutOfBounds, quoted
 from core.tensor import Picks, TensorInfo
 
-Item: TypeAlias = int | slice
+type Item = int | slice
 
 _INTEGER = r"\s*+([-+]?[0-9]{1,100})?\s*+"
 _ITEM = re.compile(rf"{_INTEGER}(?:(:){_INTEGER}(?::{_INTEGER})?)?")
@@ -54,7 +53,7 @@ class Selection:
             point.append(item)
         return tuple(point)
 
-    def by_name(self, info: TensorInfo) -> "Selection":
+    def by_name(self, info: TensorInfo) -> Selection:
         """The same choice by axis name, so that it can apply to a tensor in another order."""
         if self.index is None or not info.layout:
             return self

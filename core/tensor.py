@@ -8,7 +8,6 @@ import math
 import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,9 +15,9 @@ from core.dtypes import Array, Dtype
 from core.errors import InvalidRequest
 from core.quantization import Quantization
 
-Shape: TypeAlias = tuple[int, ...]
-Buffer: TypeAlias = bytes | bytearray | memoryview | mmap.mmap | Array
-Picks: TypeAlias = Sequence[int | range]  # for each axis: one position, or those that remain
+type Shape = tuple[int, ...]
+type Buffer = bytes | bytearray | memoryview | mmap.mmap | Array
+type Picks = Sequence[int | range]  # for each axis: one position, or those that remain
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +82,7 @@ class TensorInfo:
             )
         return np.ndarray(self.shape, self.dtype, memory, self.offset_bytes, self.strides_bytes)
 
-    def select(self, picks: Picks) -> "TensorInfo":
+    def select(self, picks: Picks) -> TensorInfo:
         """A part of the tensor. The picks must lie inside it."""
         offset, shape, strides = self.offset_bytes, [], []
         axes: list[int | None] = []
@@ -105,7 +104,7 @@ class TensorInfo:
         layout = self.layout and "".join([self.layout[axis] for axis in axes if axis is not None])
         return self._with(shape, strides, offset, layout, quantization)
 
-    def with_axes(self, axes: Sequence[int | None], layout: str | None = None) -> "TensorInfo":
+    def with_axes(self, axes: Sequence[int | None], layout: str | None = None) -> TensorInfo:
         """The axes in this order. None adds one of length 1; any left out must have length 1."""
         shape = [1 if axis is None else self.shape[axis] for axis in axes]
         strides = [0 if axis is None else self.strides_bytes[axis] for axis in axes]
@@ -115,10 +114,10 @@ class TensorInfo:
             quantization = Quantization(quantization.scales, quantization.zero_points, moved)
         return self._with(shape, strides, self.offset_bytes, layout, quantization)
 
-    def transposed(self) -> "TensorInfo":
+    def transposed(self) -> TensorInfo:
         return self.with_axes(range(len(self.shape))[::-1], self.layout and self.layout[::-1])
 
-    def whole_buffer(self) -> "TensorInfo":
+    def whole_buffer(self) -> TensorInfo:
         """Every byte of the buffer, padding included."""
         size = self.size_bytes
         return TensorInfo(np.dtype(np.uint8), (size,), (1,), 0, size, name=self.name)
@@ -130,7 +129,7 @@ class TensorInfo:
         offset: int,
         layout: str | None,
         quantization: Quantization | None,
-    ) -> "TensorInfo":
+    ) -> TensorInfo:
         geometry = tuple(shape), tuple(strides), offset, self.size_bytes
         return TensorInfo(self.dtype, *geometry, layout, quantization, self.name)
 

@@ -1,7 +1,6 @@
 """Single elements as JSON spells them, exactly and in both directions."""
 
 import math
-from typing import TypeAlias
 
 import numpy as np
 
@@ -9,8 +8,8 @@ from core.casting import cast
 from core.dtypes import Array, Dtype
 from core.errors import InvalidRequest, ValueOutOfRange, quoted
 
-Number: TypeAlias = bool | int | float | complex
-Spelled: TypeAlias = bool | int | float | str | list["Spelled"]
+type Number = bool | int | float | complex
+type Spelled = bool | int | float | str | list["Spelled"]
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 

@@ -20,6 +20,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--service", help="an installed tensorside, to test in place of the checkout")
+
+
+def pytest_configure(config):
+    if program := config.getoption("--service"):
+        Server.program = [program]
+
+
 @contextmanager
 def _folder_in_shm():
     folder = Path(tempfile.mkdtemp(prefix="test-", dir="/dev/shm"))

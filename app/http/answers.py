@@ -1,13 +1,12 @@
 """Answers that are sent whole."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import orjson
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
+type Headers = Sequence[tuple[bytes, bytes]]
 
 JSON = ((b"content-type", b"application/json"),)
 BINARY = ((b"content-type", b"application/octet-stream"),)

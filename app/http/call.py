@@ -1,7 +1,6 @@
 """One request, as a route sees it."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from starlette.requests import Request
 from starlette.types import Receive, Scope
@@ -13,8 +12,6 @@ from app.sources import Source
 from core.errors import InvalidRequest
 from core.formats.stream import Stream
 from core.selection import Selection
-
-T = TypeVar("T")
 
 
 class Call(Request):
@@ -32,7 +29,7 @@ class Call(Request):
             self.opened_body = Body(self.scope, self._receive, self.service.limits.stall_seconds)
         return self.opened_body
 
-    async def consume(self, work: Callable[[Stream, bool], T], quick_bytes: int = -1) -> T:
+    async def consume[T](self, work: Callable[[Stream, bool], T], quick_bytes: int = -1) -> T:
         """Run `work(body, wait)` in a thread, or try it on the loop if the body is that small."""
         body = self.upload
         if body.size is not None and body.size <= quick_bytes:

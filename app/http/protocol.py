@@ -51,7 +51,7 @@ class Protocol(HttpToolsProtocol):
         self.cycle = self.answering
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes) -> None:  # type: ignore[override]
         self._unset_keepalive_if_required()
         self.head_bytes += len(data)
         try:

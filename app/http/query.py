@@ -1,7 +1,7 @@
 """A query string as a selection and checked options. Anything unknown or repeated is refused."""
 
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from pydantic import BaseModel, ValidationError
@@ -12,11 +12,8 @@ from core.selection import Item, Selection, parse_index, parse_item
 
 _LONGEST_CACHED = 256
 
-Model = TypeVar("Model", bound=BaseModel)
-Query = TypeVar("Query", bound=Options)
 
-
-def parse_query(query: bytes, model: type[Query]) -> tuple[Selection, Query]:
+def parse_query[Query: Options](query: bytes, model: type[Query]) -> tuple[Selection, Query]:
     """Point reads repeat the same few pairs and options, so both are remembered."""
     cached = len(query) <= _LONGEST_CACHED
     parse_pair = _pair if cached else _pair.__wrapped__
@@ -48,7 +45,7 @@ def decoded(text: bytes) -> str:
         raise InvalidRequest(f"{quoted(text)} is not percent-encoded UTF-8") from None
 
 
-def validated(model: type[Model], fields: object, noun: str) -> Model:
+def validated[Model: BaseModel](model: type[Model], fields: object, noun: str) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:

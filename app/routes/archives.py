@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import orjson
 from fastapi import APIRouter, Query
@@ -23,8 +23,6 @@ from core.storage.folder import DataFolder
 router = APIRouter(tags=["Whole models"])
 
 _MEMBERS_A_PIECE = 1000
-
-T = TypeVar("T")
 
 
 @router.post(
@@ -66,7 +64,7 @@ def _as_json(result: ArchiveResult, folder: DataFolder) -> Iterator[bytes]:
     yield b"]}"
 
 
-def _entries(members: Sequence[T], as_json: Callable[[T], object]) -> Iterator[bytes]:
+def _entries[T](members: Sequence[T], as_json: Callable[[T], object]) -> Iterator[bytes]:
     for start in range(0, len(members), _MEMBERS_A_PIECE):
         some = members[start : start + _MEMBERS_A_PIECE]
         yield b"," * bool(start) + b",".join([orjson.dumps(as_json(member)) for member in some])

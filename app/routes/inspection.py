@@ -148,7 +148,7 @@ async def colormaps(call: Call) -> Answer:
     def work() -> Answer:
         maps = {
             name: [f"#{rgb.tobytes().hex()}" for rgb in palette(name)]
-            for name in get_args(Colormap)
+            for name in get_args(Colormap.__value__)
         }
         levels = {"nan": NAN, "posinf": POSINF, "neginf": NEGINF, "gap": GAP}
         scales = {name: colours[:LEVELS] for name, colours in maps.items()}

@@ -1,13 +1,13 @@
 """JSON answers, as the OpenAPI document describes them. Routes build them as plain dicts."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.schemas.bodies import QuantizationBody, Value
 
-Real: TypeAlias = float | Literal["NaN", "Infinity", "-Infinity"]
-Index: TypeAlias = list[int]
+type Real = float | Literal["NaN", "Infinity", "-Infinity"]
+type Index = list[int]
 
 
 class Documented(BaseModel):

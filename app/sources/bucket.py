@@ -71,7 +71,7 @@ class _Object:
 def _explained(path: str) -> Iterator[None]:
     try:
         yield
-    except (FileNotFoundError, exceptions.InvalidPathError):
+    except FileNotFoundError, exceptions.InvalidPathError:
         raise missing(path) from None
     except exceptions.BaseError as error:
         if _REFUSAL.search(_summary(error)):

@@ -146,7 +146,7 @@ class Client:
             event.answered = True
         except WrongAnswer as fault:
             self.faults.append(str(fault))
-        except (ConnectionRefusedError, FileNotFoundError):  # nothing was sent
+        except ConnectionRefusedError, FileNotFoundError:  # nothing was sent
             self.events.pop()
             time.sleep(0.05)
             raise

@@ -56,7 +56,7 @@ def _batch(http: Http, redis: Redis, array: Array) -> Row:
         return elements(http.call("POST", "/v1/tensors/t/at", npy_pieces(points)), expected)
 
     def theirs() -> Array:
-        return redis.float32_at("t", np.ravel_multi_index(tuple(points.T), array.shape))
+        return redis.float32_at("t", np.asarray(np.ravel_multi_index(tuple(points.T), array.shape)))
 
     def right(found: Array) -> bool:
         return np.array_equal(found, expected)

@@ -2,15 +2,13 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 from core.errors import NotNumeric, TensorError, quoted
 from core.formats.array_file import ArrayFile
 from core.formats.npy import open_npy
 from core.formats.stream import Stream
 from core.limits import Limits, check_limit
-
-T = TypeVar("T")
 
 
 class Member(NamedTuple):
@@ -25,7 +23,7 @@ class Skipped(NamedTuple):
     detail: str
 
 
-Members: TypeAlias = Generator[Member | Skipped, None, None]  # close it, to close its files
+type Members = Generator[Member | Skipped]  # close it, to close its files
 
 
 def npy_member(name: str, stream: Stream, limits: Limits) -> Member | Skipped:
@@ -40,7 +38,7 @@ def check_member_count(count: int, limits: Limits) -> None:
     check_limit(count, limits.members, "members", "split them, or raise --max-members")
 
 
-def used_up(items: list[T]) -> Iterator[T]:
+def used_up[T](items: list[T]) -> Iterator[T]:
     """Empties the list as it goes, so that an archive's directory shrinks while its load grows."""
     items.reverse()
     while items:

@@ -63,7 +63,7 @@ def npy_header(dtype: Dtype, shape: Shape) -> bytes:
 def _parse(text: bytes, encoding: str) -> tuple[Dtype, Shape, bool]:
     try:
         header = ast.literal_eval(_PYTHON2_LONG.sub("", text.decode(encoding)))
-    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError, OverflowError):
+    except SyntaxError, ValueError, TypeError, MemoryError, RecursionError, OverflowError:
         raise BadFile(f"the .npy header {quoted(text)} cannot be read; {MANGLED}") from None
     if not isinstance(header, dict) or header.keys() != {"descr", "fortran_order", "shape"}:
         raise BadFile(
@@ -81,8 +81,8 @@ def _dtype(descr: object, text: bytes) -> Dtype:
     if descr in ("<f1", "|f1", "f1"):  # np.save writes this, though np.load cannot read it
         return FLOAT8_E5M2
     try:
-        dtype: Dtype = np.lib.format.descr_to_dtype(descr)  # type: ignore[arg-type]
-    except (TypeError, ValueError, IndexError, KeyError, SyntaxError, OverflowError, Warning):
+        dtype: Dtype = np.lib.format.descr_to_dtype(descr)  # type: ignore[call-overload]
+    except TypeError, ValueError, IndexError, KeyError, SyntaxError, OverflowError, Warning:
         raise BadFile(f"descr in the .npy header {quoted(text)} is no dtype") from None
     if math.prod(dtype.shape) == 1:
         dtype = dtype.base

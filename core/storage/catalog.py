@@ -178,7 +178,7 @@ class Catalog:
 
 
 def _connect(path: str, lock_seconds: float) -> sqlite3.Connection:
-    db = sqlite3.connect(path, lock_seconds, isolation_level=None, check_same_thread=False)
+    db = sqlite3.connect(path, timeout=lock_seconds, isolation_level=None, check_same_thread=False)
     db.executescript("""
         PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
         PRAGMA wal_autocheckpoint = 64; PRAGMA journal_size_limit = 524288;

@@ -11,6 +11,8 @@ from core.errors import Busy, NoSpace, TensorError
 
 PRIVATE = 0o600
 
+_F_GET_SEALS = 1034  # `fcntl` lacks it where Python was built against an old C library
+
 
 class Fd(int):
     """A file descriptor that closes with its last reference."""
@@ -69,7 +71,7 @@ def locked(path: str) -> Iterator[None]:
 def is_in_memory(path: str) -> bool:
     """Whether a file is on tmpfs, the one file system whose files have seals."""
     try:
-        fcntl.fcntl(open_file(path, os.O_RDONLY), fcntl.F_GET_SEALS)
+        fcntl.fcntl(open_file(path, os.O_RDONLY), _F_GET_SEALS)
     except OSError:
         return False
     return True

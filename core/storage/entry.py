@@ -41,7 +41,7 @@ class Entry:
         return json.dumps([*fields, self.padding, self.parent, self.read_only])
 
     @classmethod
-    def from_row(cls, id: int, name: str, file: str, text: str) -> "Entry":
+    def from_row(cls, id: int, name: str, file: str, text: str) -> Entry:
         dtype, shape, strides, offset, size, layout, q, padding, parent, read_only = json.loads(
             text
         )

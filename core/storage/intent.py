@@ -19,7 +19,7 @@ class Copy(NamedTuple):
     offset_bytes: int
 
     @classmethod
-    def of(cls, staged_at: int, staged_dtype: Dtype, to: TensorInfo) -> "Copy":
+    def of(cls, staged_at: int, staged_dtype: Dtype, to: TensorInfo) -> Copy:
         geometry = to.shape, to.strides_bytes, to.offset_bytes
         return cls(staged_at, NAMES[staged_dtype], NAMES[to.dtype], *geometry)
 
@@ -51,7 +51,7 @@ class Intent(NamedTuple):
         return data
 
     @classmethod
-    def decode(cls, data: bytes) -> "Intent":
+    def decode(cls, data: bytes) -> Intent:
         lines = map(json.loads, io.BytesIO(data))
         needs_commit, steps = next(lines), (Step(*line) for line in lines)
         typed = [step._replace(copies=tuple(Copy(*c) for c in step.copies)) for step in steps]

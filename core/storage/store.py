@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from fcntl import LOCK_SH
 from functools import partial
-from typing import Self, TypeVar
+from typing import Self
 
 from core.definition import Padding, sub_tensor
 from core.dtypes import Array, as_bytes
@@ -41,7 +41,6 @@ WARM_SECONDS = 15.0  # how long an idle staging file is kept
 _DELETE_BATCH = 64  # what the reserve has room for
 _SWEEP_PATIENCE_SECONDS = 0.05
 
-T = TypeVar("T")
 logger = logging.getLogger("tensorside")
 
 
@@ -312,7 +311,7 @@ class Store:
         return None if entry is None else self._versioned(entry, wait=True)
 
 
-def _until_first(attempt: Callable[[], T]) -> T:
+def _until_first[T](attempt: Callable[[], T]) -> T:
     """Start over whenever another request got there first. Each time, one of them has succeeded."""
     while True:
         with suppress(Overtaken):

@@ -20,14 +20,9 @@ def test_the_examples_print_what_they_say(start_server):
     promises = [command.partition("\n# ")[2].strip() for command in script.split("\ncurl ")[1:]]
     for line, promise in zip(printed.splitlines(), promises, strict=True):
         if promise:
-            assert without_title(line) == without_title(promise)
+            assert line == promise
         else:
             assert '"code":' not in line
-
-
-def without_title(answer):
-    """Python 3.13 renamed some statuses."""
-    return re.sub(r'"title":"[^"]*"', "", answer)
 
 
 def test_every_operation_parameter_and_error_is_named(http):

@@ -156,3 +156,17 @@ def test_workers_do_not_outlive_a_killed_supervisor(start_server):
             return probe.connect_ex(("127.0.0.1", server.port)) != 0
 
     assert wait_until(port_is_free, 60)
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_elsewhere_it_says_that_it_needs_linux(platform):
+    script = f"""if True:
+        import sys
+        sys.modules.update(dict.fromkeys(["fcntl", "grp", "resource", "uvloop"]))
+        from app.cli import main
+        sys.platform = "{platform}"
+        main()
+    """
+    done = subprocess.run([sys.executable, "-c", script, "serve"], cwd=ROOT, capture_output=True)
+    assert done.returncode == 1
+    assert re.fullmatch(rb"tensorside: .*Linux.*container.*\n", done.stderr)

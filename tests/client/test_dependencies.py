@@ -52,3 +52,29 @@ def test_tensorctl_imports_no_numpy(server, name, tmp_path):
             assert main(["--url", url, *command]) == 0
     """
     run_without(["numpy", "tqdm"], script, server.url, name, tmp_path)
+
+
+def test_the_http_side_needs_nothing_that_windows_lacks(server, name, tmp_path):
+    script = """
+        import os, select, socket
+        import numpy as np
+        del select.poll, select.epoll, socket.AF_UNIX
+        del os.readv, os.pread, os.fork, os.register_at_fork, os.fchmod
+        sys.modules.pop("selectors", None)
+        from tensorside_client import Client, errors
+        from tensorside_client.cli.main import main
+        url, name, path = sys.argv[1:]
+        tensor = Client(url).load(name, np.arange(3))
+        for _ in ("new", "replacing"):
+            tensor.save(path)
+        assert tensor.client.load(name, path)[[2]] == 2
+        assert main(["--url", url, "compare", name, path]) == 0
+        sys.platform = "win32"
+        try:
+            tensor.attach()
+        except errors.InvalidRequest as error:
+            assert "Linux" in error.detail
+        else:
+            raise AssertionError("attached")
+    """
+    run_without(["fcntl", "grp", "resource"], script, server.url, name, tmp_path / "a.npy")

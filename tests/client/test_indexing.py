@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as strategies
 
-from core.dtypes import DTYPES
 from tensorside_client import Client, errors
 from tests.support.api import assert_same, counting
 from tests.support.arrays import random_bits, same_number
+from tests.support.dtypes import DTYPES
 
 SHAPES = strategies.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=4)
 POSITIONS = st.integers(-3, 2)

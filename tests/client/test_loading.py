@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from core.dtypes import DTYPES
 from tensorside_client import Client, errors
 from tests.support.api import assert_same, counting, fetch, npy
 from tests.support.arrays import random_bits
+from tests.support.dtypes import DTYPES
 
 FORMS = {
     "dense": lambda a: a,

@@ -17,15 +17,17 @@ ROOT = Path(__file__).parents[2]
 
 def clean_environment(**extra):
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("TENSORSIDE_", "AWS_"))}
-    return kept | extra
+    return kept | {"PYTHONWARNINGS": "error::DeprecationWarning"} | extra
 
 
 class Server:
     """Listens on a free loopback port. `prefix` is a command to run it under, such as prlimit."""
 
+    program = (sys.executable, "-m", "app")
+
     def __init__(self, data_dir, *options, token=None, env=None, prefix=(), cwd=ROOT):
         self.data_dir, self.token, self._cwd = Path(data_dir), token, cwd
-        self._command = [*prefix, sys.executable, "-m", "app", "serve", "--data-dir", data_dir]
+        self._command = [*prefix, *self.program, "serve", "--data-dir", data_dir]
         self._command += ["--port", 0, *options, *(["--token", token] if token else [])]
         self._env = clean_environment(**(env or {}))
         self.process = self.http = None

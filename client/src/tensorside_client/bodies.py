@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from io import FileIO
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from tensorside_client.answers import spelled
@@ -46,17 +47,17 @@ def data_body(data: "Data | None", dtype: str | None) -> Iterator[tuple[Body | N
         yield npy_body(array), stated_dtype(array, dtype)
 
 
-def send_file(file: BinaryIO, status: os.stat_result, sink: Sink) -> None:
+def send_file(file: FileIO, status: os.stat_result, sink: Sink) -> None:
     """The last piece is held back if the file has changed, so that no mixture is loaded."""
     buffer, left = memoryview(bytearray(min(COPY_BYTES, status.st_size))), status.st_size
     while left:
-        left -= (count := os.readv(file.fileno(), [buffer[:left]]))
+        left -= (count := file.readinto(buffer[:left]))
         if not count or (not left and _stamp(os.fstat(file.fileno())) != _stamp(status)):
             raise OSError(f"{file.name} changed while it was being sent; nothing was loaded")
         sink.write(buffer[:count])
 
 
-def _file_body(file: BinaryIO) -> Body:
+def _file_body(file: FileIO) -> Body:
     status = os.fstat(file.fileno())
     if not stat.S_ISREG(status.st_mode):
         return _stream_body(file)

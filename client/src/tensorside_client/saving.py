@@ -39,7 +39,7 @@ def replacing(destination: Path | BinaryIO) -> Iterator[BinaryIO]:
     try:
         with open(partial, "xb") as file:
             if old_mode is not None:
-                os.chmod(file.fileno(), stat.S_IMODE(old_mode))
+                os.chmod(partial, stat.S_IMODE(old_mode))
             yield file
         os.replace(partial, path)
     except BaseException as error:

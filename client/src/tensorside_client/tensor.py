@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -240,6 +241,8 @@ class Tensor:
 
     def attach(self, timeout: float | None = 10) -> Shared:
         """Map the buffer, on the service's host. `timeout` is how long to wait for its lock."""
+        if sys.platform != "linux":
+            raise InvalidRequest("attach() works on the service's Linux host; here, use read()")
         from tensorside_client.sharing import Shared
 
         return Shared(self.refresh(), timeout)

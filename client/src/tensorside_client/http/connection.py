@@ -1,7 +1,7 @@
 """A service's address, and one connection to it: by TCP, TLS or the Unix socket."""
 
 import os
-import select
+import selectors
 import socket
 import time
 from http.client import HTTPConnection, HTTPSConnection
@@ -10,6 +10,9 @@ from urllib.parse import quote, urlsplit
 from tensorside_client.errors import Unreachable
 
 _IDLE_SECONDS = 4  # a server may close after 5, just as a request sets out
+
+# Neither takes a descriptor of its own. Windows has no poll, and select no descriptor above 1023.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class Address:
@@ -23,6 +26,8 @@ class Address:
                 "a service's URL is http://HOST:PORT, https://HOST:PORT or unix:///PATH, with no "
                 "user, ? or #; a token is given apart from it"
             )
+        if on_socket and not hasattr(socket, "AF_UNIX"):
+            raise ValueError("this system has no Unix sockets; give an http:// URL")
         self.url, self._parts, self.tls = url, parts, parts.scheme == "https"
         self._port = parts.port or (443 if self.tls else 80)
         self.root = quote(parts.path.rstrip("/"), safe="/%") if on_host else ""
@@ -50,11 +55,11 @@ class Connection:
     def __init__(self, address: Address, timeout: float | None) -> None:
         self.address, self.http = address, address.connect(timeout)
         self.idle_since, self._process = 0.0, os.getpid()
-        self._poll = select.poll()
-        self._poll.register(self.http.sock, select.POLLIN)
+        self._selector = _Selector()
+        self._selector.register(self.http.sock, selectors.EVENT_READ)
 
     def is_readable(self) -> bool:
-        return bool(self._poll.poll(0))
+        return bool(self._selector.select(0))
 
     def is_usable(self) -> bool:
         """Not after a fork, a long rest, or a word from the server, which can only be goodbye."""
