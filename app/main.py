@@ -12,12 +12,12 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from app import VERSION, openapi
-from app.http.answers import Answer
-from app.http.connection import POINT_NOW, connection_of
 from app.http.gateway import GUARDED, PATHS, Gateway
 from app.http.problems import MethodNotAllowed, problem, refusal_of_upgrade
+from app.http.responses import Answer
 from app.pages import add_pages
 from app.routes import ROUTERS
+from app.server.shortcuts import POINT_NOW, connection_of
 from app.service import Service
 from app.settings import Settings
 from core.errors import NotFound, quoted

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from app.http.problems import CODES_BY_STATUS, MEDIA_TYPE
-from app.schemas.answers import Problem
+from app.schemas.responses import Problem
 
 Document = dict[str, Any]
 

@@ -8,10 +8,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from app.sources.base import Source, is_npy
-from core.archives import load_members
 from core.errors import Damaged, NotFound, TensorError, quoted
 from core.formats.member import Member, Members, Skipped, npy_member
 from core.loader import LoadOptions
+from core.operations.archives import load_members
 from core.storage import Store, disk
 
 _RETRY_SECONDS = 5

@@ -19,9 +19,9 @@ from app.settings import Settings
 from app.sources import open_source
 from core.errors import InvalidRequest, UnusableFolder
 from core.storage import Store
-from core.storage.open_tensors import Lock
+from core.storage.buffers.open_tensors import Lock
+from core.storage.buffers.waiting import WouldWait
 from core.storage.space import TIDY_SECONDS
-from core.storage.waiting import WouldWait
 
 # A stalled upload or a wait for a lock occupies a thread, so there must be plenty.
 _MOST_THREADS = 2048

@@ -79,5 +79,5 @@ def _refuse_any(refused: Array, values: Array, dtype: Dtype, reason: str) -> Non
 
 def _refuse(value: complex, dtype: Dtype, reason: str) -> NoReturn:
     raise ValueOutOfRange(
-        f"{value} would not survive as {dtype}: {reason}; mend the value, or use a wider dtype"
+        f"{value} would not survive as {dtype}: {reason}; change the value, or use a wider dtype"
     )

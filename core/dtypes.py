@@ -67,7 +67,8 @@ def widened(values: Array) -> Array:
         return np.minimum(values.view(np.uint8), 1)  # other writers store any non-zero byte
     if dtype == BFLOAT16:
         bits = np.left_shift(values.view(np.uint16), 16, dtype=np.uint32)
-        return np.asarray(bits).view(np.float32)
+        real: Array = bits.view(np.float32)
+        return real
     if dtype.itemsize <= 2 and is_float(dtype):
         return _float32_table(dtype).take(values.view(f"u{dtype.itemsize}"), mode="wrap")
     return values

@@ -2,17 +2,46 @@
 
 from typing import ClassVar
 
+from core.hints import in_python, worded
+
 
 class TensorError(Exception):
+    """`hint` is the way out, where that takes an option or an operation: see `core.hints`."""
+
     code: ClassVar[str] = "internal"
+
+    def __init__(self, cause: str, hint: str | None = None) -> None:
+        super().__init__(cause)
+        self.hint = hint
+
+    @property
+    def cause(self) -> str:
+        return str(self.args[0])
 
     @property
     def detail(self) -> str:
-        return str(self)
+        if self.hint is None:
+            return self.cause
+        return f"{self.cause}; {worded(self.hint, in_python)}"
+
+    def __str__(self) -> str:
+        return self.detail
 
 
 class BadFile(TensorError):
     code = "bad_file"
+
+
+class EmptyFile(BadFile):
+    pass
+
+
+class FileNameOnly(BadFile):
+    """A file's name came in place of its contents."""
+
+
+class BytesDropped(BadFile):
+    """The header lacks its zero bytes or line ends, as after a transfer in text mode."""
 
 
 class Forbidden(TensorError):
@@ -60,11 +89,11 @@ class UnsupportedDtype(TensorError):
 
 
 class NotNumeric(UnsupportedDtype):
-    """Strings, objects, records or dates, which an archive passes over."""
+    """Strings, objects, records or dates, which an archive skips."""
 
 
 class Misfit(TensorError):
-    """The file is sound, but is not for this tensor: what `replace` gets round."""
+    """The file is sound, but is not for this tensor: a load with `replace` registers it anew."""
 
 
 class DtypeMismatch(Misfit):

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import replace
 
 from core.errors import InvalidRequest, LayoutMissing, Misfit, RankMismatch, ShapeMismatch, quoted
+from core.hints import term
 from core.tensor import Shape, TensorInfo, without_leading_ones
 
 _USUAL_LAYOUTS = ("NCHW", "NHWC", "CHW", "HWC", "NCDHW", "NDHWC", "OIHW", "OHWI", "HWIO")
@@ -30,8 +31,8 @@ def named(info: TensorInfo, layout: str | None) -> TensorInfo:
         layout = "N" + layout
     elif len(layout) != rank:
         raise RankMismatch(
-            f"layout={layout} names {len(layout)} axes, but {info.name} has shape {info.shape}; "
-            "give one letter for each axis, or use index="
+            f"layout={layout} names {len(layout)} axes, but {info.name} has shape {info.shape}",
+            "give one letter for each axis, or use {index=}",
         )
     return replace(info, layout=layout)
 
@@ -40,8 +41,8 @@ def check_own_order(info: TensorInfo, layout: str | None) -> None:
     """Whoever gives positions and another layout means them in that order, which they are not."""
     if layout is not None and info.layout not in (None, layout):
         raise InvalidRequest(
-            f"positions are in {info.name}'s own order, {info.layout}, not in layout={layout}; "
-            "leave layout= out, or give the coordinates by axis name"
+            f"positions are in {info.name}'s own order, {info.layout}, not in layout={layout}",
+            "leave {layout=} out, or give the coordinates by axis name",
         )
 
 
@@ -75,8 +76,8 @@ def fitted(target: TensorInfo, shape: Shape, layout: str | None, way_out: str = 
     """
     if layout is not None and target.layout is None:
         raise LayoutMissing(
-            f"{target.name} has no layout, so layout={layout} cannot be matched to its axes; "
-            "leave layout= out, or add replace=true to register it anew with that layout"
+            f"{target.name} has no layout, so layout={layout} cannot be matched to its axes",
+            "leave {layout=} out, or add {replace} to register it anew with that layout",
         )
     if layout is not None:
         shape_for_layout(shape, layout)
@@ -104,13 +105,13 @@ def _misfit(target: TensorInfo, shape: Shape, layout: str | None, way_out: str) 
     ours = f"{shape} as {layout}" if layout else f"{shape}"
     theirs = f"{target.shape} as {target.layout}" if layout else f"{target.shape}"
     way_out = _fitting_layout(target, shape) or f"send a file of that shape{way_out}"
-    detail = f"the file's shape {ours} is not {target.name}'s {theirs}; {way_out}"
+    cause = f"the file's shape {ours} is not {target.name}'s {theirs}"
     if layout is not None:
         shape = shape_for_layout(shape, layout)
     short, target_short = without_leading_ones(shape), without_leading_ones(target.shape)
     if len(shape) != len(target.shape) and len(short) != len(target_short):
-        return RankMismatch(detail)
-    return ShapeMismatch(detail)
+        return RankMismatch(cause, way_out)
+    return ShapeMismatch(cause, way_out)
 
 
 def _fitting_layout(target: TensorInfo, shape: Shape) -> str | None:
@@ -119,5 +120,5 @@ def _fitting_layout(target: TensorInfo, shape: Shape) -> str | None:
         usual = (layout for layout in _USUAL_LAYOUTS if set(layout) == set(own))
         for layout in itertools.chain([own], usual, map("".join, orders)):
             if _fits(target, shape, layout):
-                return f"it fits with layout={layout}"
+                return f"it fits with {term('layout', layout)}"
     return None

@@ -25,10 +25,10 @@ class Limits:
 
     def check_tensor(self, shape: tuple[int, ...], itemsize: int, buffer_bytes: int = 0) -> None:
         needed = max(math.prod(shape) * itemsize, buffer_bytes)
-        check_limit(needed, self.tensor_bytes, "bytes in one tensor", "raise --max-tensor-bytes")
+        check_limit(needed, self.tensor_bytes, "bytes in one tensor", "raise {max_tensor_bytes}")
 
 
-def check_limit(amount: int, limit: int, unit: str, way_out: str) -> None:
+def check_limit(amount: int, limit: int, unit: str, hint: str) -> None:
     if amount > limit:
         shown = f"{amount:,}" if amount < MAX_EXTENT else "over 2**62"
-        raise TooLarge(f"{shown} {unit} is more than the limit of {limit:,}; {way_out}")
+        raise TooLarge(f"{shown} {unit} is more than the limit of {limit:,}", hint)

@@ -20,13 +20,14 @@ from core.errors import DtypeMismatch, InvalidRequest, UnsupportedDtype
 from core.formats.array_file import ArrayFile
 from core.formats.npy import open_npy
 from core.formats.stream import Stream
+from core.hints import term
 from core.layout import fitted, parse_layout, shape_for_layout
 from core.limits import Limits
 from core.reader import check_buffer_writable, check_writable
 from core.selection import Selection
 from core.tensor import Buffer, TensorInfo
 
-_OR_REPLACE = ", or load with replace=true to register the name anew"
+_OR_REPLACE = ", or load with {replace} to register the name anew"
 _BLOCK_BYTES = 512 << 10
 _SCATTERED_BLOCK_BYTES = 32 << 20  # a transposing copy needs many rows at once to be fast
 
@@ -132,12 +133,12 @@ def element_dtype(file: ArrayFile, stated: Dtype | None, tensor: TensorInfo | No
     what = f"the file's dtype is V{file.dtype.itemsize}, which is how np.save writes "
     what += " and ".join(dtype.name for dtype in candidates)
     what += " (the file cannot tell which)" * (len(candidates) > 1)
-    choice = " or ".join(f"dtype={dtype}" for dtype in candidates)
+    choice = " or ".join(term("dtype", dtype) for dtype in candidates)
     if tensor is not None and stated is None:
         raise DtypeMismatch(
-            f"{what}, but {tensor.name} is {tensor.dtype}; add {choice}, and cast=true"
+            f"{what}, but {tensor.name} is {tensor.dtype}", f"add {choice}, and {{cast}}"
         )
-    raise UnsupportedDtype(f"{what}; say so with {choice}, or register the name first")
+    raise UnsupportedDtype(what, f"say so with {choice}, or register the name first")
 
 
 def is_void(dtype: Dtype) -> bool:
@@ -147,17 +148,17 @@ def is_void(dtype: Dtype) -> bool:
 def _check_dtypes(dtype: Dtype, tensor: TensorInfo, options: LoadOptions) -> None:
     if options.quantize and tensor.quantization is None:
         raise InvalidRequest(
-            f"quantize=true needs a tensor registered with a quantization; {tensor.name} has none"
+            f"{tensor.name} has no quantization", "{quantize} needs a tensor registered with one"
         )
     if options.quantize and not is_float(dtype):
-        raise DtypeMismatch(f"quantize=true takes floats, but the file holds {dtype.name}")
+        raise DtypeMismatch(f"the file holds {dtype.name}", "{quantize} takes floats")
     if dtype == tensor.dtype or options.cast or options.quantize:
         return
     if dtype.newbyteorder("<") != tensor.dtype:
-        way_out = "quantize" if tensor.quantization and is_float(dtype) else "cast"
+        option = "{quantize}" if tensor.quantization and is_float(dtype) else "{cast}"
         raise DtypeMismatch(
-            f"the file holds {dtype.name}, but {tensor.name} is {tensor.dtype}; "
-            f"add {way_out}=true to convert it"
+            f"the file holds {dtype.name}, but {tensor.name} is {tensor.dtype}",
+            f"add {option} to convert it",
         )
 
 

@@ -49,7 +49,7 @@ def read_points(file: ArrayFile, tensor: TensorInfo, limits: Limits, empty: Allo
     if file.dtype.kind not in "iu":
         raise DtypeMismatch(f"points are integers, but the file holds {file.dtype}; convert them")
     _check_shape(tensor, file.shape)
-    check_limit(file.shape[0], limits.points, "points", "send fewer, or raise --max-points")
+    check_limit(file.shape[0], limits.points, "points", "send fewer, or raise {max_points}")
     stored = file.read_all(empty)
     return stored.T if file.fortran_order else stored
 

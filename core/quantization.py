@@ -77,7 +77,9 @@ class Quantization:
         scale, zero_point = self._parameters(index)
         values = widened(values)
         if np.isnan(values).any():
-            raise ValueOutOfRange("NaN has no quantized value; mend the file or load it as floats")
+            raise ValueOutOfRange(
+                "NaN has no quantized value; remove it from the file, or load it as floats"
+            )
         # float32 divides in float32, as in Compute Library and NumPy, unless the result is wider.
         working = np.promote_types(values.dtype, _exact_float(dtype))
         low, high = integer_range(dtype)

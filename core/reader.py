@@ -23,7 +23,7 @@ class Reader:
 
     def __init__(self, info: TensorInfo, buffer: Buffer, dequantize: bool = False) -> None:
         if dequantize and info.quantization is None:
-            raise InvalidRequest(f"{info.name} has no quantization; leave dequantize out")
+            raise InvalidRequest(f"{info.name} has no quantization", "leave {dequantize} out")
         self.info = info
         self._buffer = buffer
         self._array = info.view(buffer)
@@ -142,5 +142,6 @@ def check_writable(info: TensorInfo, read_only: bool) -> None:
     if read_only:
         raise ReadOnly(
             f"the strides {info.strides_bytes} of {info.name} may make elements overlap, so a "
-            "write could change others; write its raw buffer instead (PUT …/buffer)"
+            "write could change others",
+            "use {write_buffer} instead",
         )

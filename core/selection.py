@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from types import EllipsisType
 
 from core.errors import InvalidRequest, OutOfBounds, quoted
+from core.hints import term
 from core.tensor import Picks, TensorInfo
 
 type Item = int | slice
@@ -104,8 +105,8 @@ def parse_item(parameter: str, text: str) -> Item:
 def axis_of(info: TensorInfo, letter: str) -> int:
     if info.layout is None:
         raise InvalidRequest(
-            f"{info.name} has no layout, so {quoted(letter)} names none of its axes {info.shape}; "
-            "name them with layout=NHWC or layout=NCHW, or choose by position with index="
+            f"{info.name} has no layout, so {quoted(letter)} names none of its axes {info.shape}",
+            "name them with {layout=NHWC} or {layout=NCHW}, or choose by position with {index=}",
         )
     axis = info.layout.find(letter.upper()) if len(letter) == 1 else -1
     if axis < 0:
@@ -129,12 +130,13 @@ def outside(info: TensorInfo, axis: int, position: int) -> OutOfBounds:
 
 
 def not_a_point(info: TensorInfo, axis: int) -> InvalidRequest:
-    example = "index=" + ",".join("0" * len(info.shape))
+    ways = [term("index", ",".join("0" * len(info.shape)))]
     if info.layout:
-        example = "&".join(f"{letter}=0" for letter in info.layout.lower()) + " or " + example
+        ways.insert(0, "each of " + ", ".join(info.layout.lower()))
     return InvalidRequest(
         f"at needs one integer for every axis of {info.name} {info.shape}, and has none for "
-        f"{_label(info, axis)}; give {example}, or read a slice from …/data"
+        f"{_label(info, axis)}",
+        f"give {', or '.join(ways)}; for a slice, use {{read}}",
     )
 
 

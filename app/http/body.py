@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from starlette.types import Receive, Scope
 
-from app.http.connection import body_pieces, connection_of
+from app.server.shortcuts import body_pieces, connection_of
 from core.errors import BadFile
 
 _BATCH_BYTES = 2 << 20  # for each time that the reading thread wakes

@@ -7,16 +7,16 @@ from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
-from app.http.answers import BINARY, Answer, Headers, version_header
-from app.http.connection import body_pieces, connection_of
+from app.http.responses import BINARY, Answer, Headers, version_header
+from app.server.shortcuts import body_pieces, connection_of
 from app.service import Service
 from core.blocks import Block, blocks, contiguous
 from core.dtypes import NAMES, as_bytes
 from core.errors import TensorError
 from core.formats.npy import npy_header
 from core.reader import Reader
-from core.storage.open_tensors import Lock
-from core.storage.waiting import is_quick
+from core.storage.buffers.open_tensors import Lock
+from core.storage.buffers.waiting import is_quick
 
 _PLAIN_BLOCK_BYTES = 1 << 20
 _GATHERED_BLOCK_BYTES = 8 << 20  # each costs two thread switches, and a transposition needs rows

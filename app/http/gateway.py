@@ -16,13 +16,13 @@ from fastapi.routing import APIRoute
 from starlette.types import Receive, Scope, Send
 
 from app.access import check_access
-from app.http.answers import Answer
-from app.http.call import Call
-from app.http.connection import connection_of
 from app.http.problems import MethodNotAllowed, problem
 from app.http.query import decoded, parse_query
+from app.http.request import Call
+from app.http.responses import Answer
 from app.routes import points
 from app.schemas.queries import Options, PointQuery
+from app.server.shortcuts import connection_of
 from app.service import Service
 from core.errors import Busy, NotFound, quoted
 from core.storage.entry import check_name

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from starlette.types import Receive, Scope, Send
 
-from app.http.answers import JSON, Answer
-from app.http.connection import connection_of
+from app.http.responses import JSON, Answer
+from app.server.shortcuts import connection_of
 from app.service import Service
 
 

@@ -6,7 +6,8 @@ from http import HTTPStatus
 import orjson
 from starlette.types import Scope
 
-from app.http.answers import Answer
+from app.http.hints import detail_of
+from app.http.responses import Answer
 from core.errors import InvalidRequest, TensorError
 from core.storage.disk import shortage
 
@@ -71,11 +72,13 @@ def problem(error: Exception, status: int | None = None) -> Answer:
     headers = [(b"content-type", MEDIA_TYPE.encode()), *_HEADERS.get(status, [])]
     if isinstance(known, MethodNotAllowed):
         headers.append((b"allow", known.allowed.encode()))
-    detail = known.detail.encode(errors="backslashreplace").decode()
-    body = {
-        "status": status,
-        "title": HTTPStatus(status).phrase,
-        "code": known.code,
-        "detail": detail,
-    }
+    body = {"status": status, "title": HTTPStatus(status).phrase, **explanation(known)}
     return Answer(orjson.dumps(body), headers, status)
+
+
+def explanation(error: TensorError) -> dict[str, str]:
+    """`cause` and `hint` come only with advice, so that a client can put it in its own words."""
+    fields = {"code": error.code, "detail": detail_of(error)}
+    if fields["detail"] != error.cause:
+        fields |= {"cause": error.cause, "hint": error.hint or ""}
+    return {key: text.encode(errors="backslashreplace").decode() for key, text in fields.items()}

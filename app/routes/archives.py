@@ -7,17 +7,17 @@ from typing import Annotated
 import orjson
 from fastapi import APIRouter, Query
 
-from app.http.answers import Answer
-from app.http.call import Call
 from app.http.pieces import Pieces
+from app.http.request import Call
+from app.http.responses import Answer
 from app.openapi import gives, json_of, takes
 from app.routes.describing import descriptor
-from app.schemas.answers import Loaded
 from app.schemas.queries import ArchiveQuery
-from core.archives import ArchiveResult, archive_members, load_members
+from app.schemas.responses import Loaded
 from core.formats.member import Members, Skipped
 from core.formats.stream import Stream
 from core.loader import LoadOptions
+from core.operations.archives import ArchiveResult, archive_members, load_members
 from core.storage.folder import DataFolder
 
 router = APIRouter(tags=["Whole models"])

@@ -5,22 +5,22 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from app.http.answers import Answer, json_answer
-from app.http.call import Call
 from app.http.download import array_answer
 from app.http.json_text import check_json_values, json_values
+from app.http.request import Call
+from app.http.responses import Answer, json_answer
 from app.openapi import BYTES, VERSION_HEADER, gives, json_of, takes
 from app.routes.describing import descriptor_answer
-from app.schemas.answers import Data, Descriptor
 from app.schemas.queries import BufferQuery, DataQuery, LoadQuery, Name
+from app.schemas.responses import Data, Descriptor
 from core.dtypes import NAMES
 from core.errors import BadFile
 from core.formats.npy import MAGIC, open_npy
 from core.formats.stream import Stream
 from core.loader import LoadOptions
 from core.reader import Reader
+from core.storage.buffers.waiting import QUICK_BYTES, is_quick
 from core.storage.entry import Versioned
-from core.storage.waiting import QUICK_BYTES, is_quick
 
 router = APIRouter(prefix="/v1/tensors/{name}")
 
@@ -121,7 +121,9 @@ async def write_buffer(call: Call, name: Name, query: Annotated[BufferQuery, Que
             return call.service.store.write_buffer(name, stream, query.if_version, wait)
         except BadFile as error:
             if looks_like_npy:
-                raise BadFile(f"{error}. It looks like a .npy file: send that to …/data") from None
+                raise BadFile(
+                    error.cause, "it looks like a .npy file: send that to {load}"
+                ) from None
             raise
 
     return descriptor_answer(call, await call.consume(work, _quick_bytes(call)))

@@ -1,7 +1,7 @@
 """A stored tensor as its JSON descriptor."""
 
-from app.http.answers import Answer, json_answer
-from app.http.call import Call
+from app.http.request import Call
+from app.http.responses import Answer, json_answer
 from core.dtypes import NAMES
 from core.quantization import Quantization
 from core.storage.entry import Versioned

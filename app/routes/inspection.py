@@ -6,12 +6,12 @@ from typing import Annotated, get_args
 
 from fastapi import APIRouter, Query
 
-from app.http.answers import Answer, json_answer, json_fragment, version_header
-from app.http.call import Call
+from app.http.request import Call
+from app.http.responses import Answer, json_answer, json_fragment, version_header
 from app.openapi import BYTES, VERSION_HEADER, gives, json_of, takes
 from app.png import Colormap, encode_png, palette
-from app.schemas.answers import Colormaps, Comparison, Statistics
 from app.schemas.queries import CompareQuery, ImageQuery, Name, StatsQuery
+from app.schemas.responses import Colormaps, Comparison, Statistics
 from core.errors import InvalidRequest
 from core.formats.npy import open_npy
 from core.formats.stream import Stream
@@ -22,7 +22,7 @@ from core.inspection.picture import Drawing, draw
 from core.inspection.scale import GAP, LEVELS, NAN, NEGINF, POSINF
 from core.inspection.statistics import summarize
 from core.reader import Reader
-from core.storage.waiting import is_quick
+from core.storage.buffers.waiting import is_quick
 from core.tensor import TensorInfo
 
 router = APIRouter(prefix="/v1", tags=["Inspect"])

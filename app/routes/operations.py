@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter
 
-from app.http.answers import Answer, json_answer
-from app.http.call import Call
+from app.http.request import Call
+from app.http.responses import Answer, json_answer
 from app.openapi import gives, json_of
-from app.schemas.answers import Health
+from app.schemas.responses import Health
 from core.errors import Busy
 
 router = APIRouter(tags=["Operate"])

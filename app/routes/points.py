@@ -8,16 +8,16 @@ import numpy as np
 import orjson
 from fastapi import APIRouter, Query
 
-from app.http.answers import Answer, json_answer
-from app.http.call import Call
 from app.http.download import array_answer
 from app.http.json_text import check_json_values, json_values, read_json
 from app.http.query import validated
+from app.http.request import Call
+from app.http.responses import Answer, json_answer
 from app.openapi import BYTES, VERSION_HEADER, gives, json_of, takes
-from app.schemas.answers import Element, Elements
 from app.schemas.bodies import NewValue, Points
 from app.schemas.coordinates import coordinates
 from app.schemas.queries import Name, PointQuery, PointsQuery, WritePointQuery
+from app.schemas.responses import Element, Elements
 from core.definition import define
 from core.formats.npy import MAGIC, open_npy
 from core.formats.stream import Stream
@@ -26,7 +26,7 @@ from core.points import columns_by_name, gather_rows, read_points
 from core.reader import Reader
 from core.selection import Selection
 from core.storage import Store
-from core.storage.open_tensors import Lock
+from core.storage.buffers.open_tensors import Lock
 from core.values import Number, spelled
 
 router = APIRouter(prefix="/v1/tensors/{name}/at", tags=["Elements"])

@@ -4,15 +4,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from app.http.answers import Answer, json_answer
-from app.http.call import Call
 from app.http.json_text import read_json
 from app.http.query import validated
+from app.http.request import Call
+from app.http.responses import Answer, json_answer
 from app.openapi import errors, gives, json_of, takes
 from app.routes.describing import descriptor, descriptor_answer
-from app.schemas.answers import Deleted, Descriptor, Page
 from app.schemas.bodies import Registration
 from app.schemas.queries import ListQuery, Name, PrefixQuery
+from app.schemas.responses import Deleted, Descriptor, Page
 from core.definition import define, resolve_padding
 from core.dtypes import parse_dtype
 from core.errors import InvalidRequest

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 
-from core.archives import archive_members
 from core.errors import Forbidden, InvalidRequest, NotFound, quoted
 from core.formats.member import Members, Skipped, check_member_count, npy_member
 from core.formats.stream import Stream
+from core.operations.archives import archive_members
 from core.storage import Store
 
 

@@ -35,7 +35,7 @@ def npy_member(name: str, stream: Stream, limits: Limits) -> Member | Skipped:
 
 
 def check_member_count(count: int, limits: Limits) -> None:
-    check_limit(count, limits.members, "members", "split them, or raise --max-members")
+    check_limit(count, limits.members, "members", "split them, or raise {max_members}")
 
 
 def used_up[T](items: list[T]) -> Iterator[T]:
@@ -51,5 +51,5 @@ def naming(member: str) -> Iterator[None]:
     try:
         yield
     except TensorError as error:
-        error.args = (f"member {quoted(member, 300)}: {error}",)
+        error.args = (f"member {quoted(member, 300)}: {error.cause}",)
         raise

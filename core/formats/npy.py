@@ -17,9 +17,9 @@ from functools import lru_cache
 import numpy as np
 
 from core.dtypes import DTYPES, FLOAT8_E5M2, SMALL_FLOATS, Dtype
-from core.errors import BadFile, NotNumeric, UnsupportedDtype, quoted
+from core.errors import BadFile, BytesDropped, NotNumeric, UnsupportedDtype, quoted
 from core.formats.array_file import ArrayFile
-from core.formats.slips import MANGLED, SNIFF_BYTES, wrong_format
+from core.formats.sniffing import SNIFF_BYTES, wrong_format
 from core.formats.stream import Stream
 from core.limits import Limits, check_limit
 from core.tensor import Shape
@@ -37,10 +37,10 @@ def open_npy(stream: Stream, limits: Limits) -> ArrayFile:
     if not start.startswith(MAGIC):
         raise wrong_format(start + stream.read(SNIFF_BYTES), "a .npy file")
     if start[6:] not in _VERSIONS:
-        raise BadFile(f"the .npy version is not 1.0, 2.0 or 3.0, but {tuple(start[6:])}; {MANGLED}")
+        raise BytesDropped(f"the .npy version is not 1.0, 2.0 or 3.0, but {tuple(start[6:])}")
     length_bytes, encoding = _VERSIONS[start[6:]]
     length = int.from_bytes(stream.read(length_bytes), "little")
-    check_limit(length, limits.header_bytes, "bytes of .npy header", "raise --max-header-bytes")
+    check_limit(length, limits.header_bytes, "bytes of .npy header", "raise {max_header_bytes}")
     text = stream.read(length)
     if stream.position < 8 + length_bytes + length:
         raise BadFile(
@@ -64,7 +64,7 @@ def _parse(text: bytes, encoding: str) -> tuple[Dtype, Shape, bool]:
     try:
         header = ast.literal_eval(_PYTHON2_LONG.sub("", text.decode(encoding)))
     except SyntaxError, ValueError, TypeError, MemoryError, RecursionError, OverflowError:
-        raise BadFile(f"the .npy header {quoted(text)} cannot be read; {MANGLED}") from None
+        raise BytesDropped(f"the .npy header {quoted(text)} cannot be read") from None
     if not isinstance(header, dict) or header.keys() != {"descr", "fortran_order", "shape"}:
         raise BadFile(
             f"a .npy header holds descr, fortran_order and shape; this one is {quoted(text)}"

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from core.errors import BadFile
 from core.formats.member import Member, Skipped, check_member_count, naming, npy_member, used_up
 from core.formats.npy import MAGIC
-from core.formats.slips import PYTORCH
+from core.formats.sniffing import PYTORCH
 from core.formats.stream import Readable, Stream
 from core.limits import Limits, check_limit
 

@@ -104,7 +104,7 @@ def _planes(reader: Reader, expected: Reader | None, rgb: bool, by: int | None) 
     row, column = (axis for axis in range(3) if axis != channel)
     if rgb and actual.shape[channel] != 3:
         raise InvalidRequest(
-            f"rgb=true needs three channels, but the selection of {info.name} has shape "
+            f"a colour picture needs three channels, but the selection of {info.name} has shape "
             f"{info.shape}; choose three, as with c=0:3"
         )
     other = expected and expected.over(expected.info.with_axes(kept))

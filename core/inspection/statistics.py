@@ -31,8 +31,8 @@ def summarize(
     """
     axis = None if by is None else part.axis(by)
     channels = 1 if axis is None else part.reader.shape[axis]
-    check_limit(channels, limits.entries, "entries of by", "select fewer, or raise --max-entries")
-    check_limit(bins or 0, limits.entries, "bins", "ask for fewer, or raise --max-entries")
+    check_limit(channels, limits.entries, "entries of by", "select fewer, or raise {max_entries}")
+    check_limit(bins or 0, limits.entries, "bins", "ask for fewer, or raise {max_entries}")
     check_limit((top or 0) * max(channels, 1), limits.entries, "top entries", "ask for fewer")
     check_limit((bins or 0) * channels, limits.json_values, "bins in all", "ask for fewer")
 

@@ -57,7 +57,7 @@ def check_format(path: str) -> None:
     if version > FORMAT_VERSION:
         raise UnusableFolder(
             f"{os.path.dirname(path)} has format version {version}, newer than this release's "
-            f"{FORMAT_VERSION}; upgrade tensorside, or choose another --data-dir"
+            f"{FORMAT_VERSION}; upgrade tensorside, or choose another folder"
         )
 
 
@@ -89,7 +89,7 @@ class Catalog:
         return [Entry.from_row(*row) for row in self._look_up(query, (json.dumps(ids),))]
 
     def deleted(self, ids: Sequence[int]) -> set[int]:
-        """Not the others: each row of an answer has to win the GIL back."""
+        """Asks for the missing ids, which are few: sqlite3 waits for the GIL after each row."""
         query = "SELECT value FROM json_each(?) WHERE value NOT IN (SELECT id FROM tensors)"
         return {id for (id,) in self._look_up(query, (json.dumps(ids),))}
 

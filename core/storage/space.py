@@ -9,7 +9,7 @@ from core.errors import NoSpace
 from core.storage import disk
 from core.storage.catalog import Catalog
 from core.storage.folder import DataFolder
-from core.storage.journal import Header, Journal, journal_numbers
+from core.storage.writes.journal import Header, Journal, journal_numbers
 
 RESERVE_BYTES = 1 << 20  # a delete writes to the catalog and to a journal before it frees anything
 TIDY_SECONDS = 0.25  # how often each worker lets go of deleted buffers
@@ -90,13 +90,15 @@ class Space:
             journal.save_header()
             return
         with disk.locked(self._folder.staging):
-            # In this order, a buffer that is committed meanwhile counts twice and not never.
+            # Read the claims first: in the other order, a write that commits between the two
+            # reads would be in neither sum.
             used = self.staged_bytes(but=journal) + self._catalog.totals()[1]
             if used + claim > self.capacity_bytes:
                 raise NoSpace(
                     f"this needs {claim:,} bytes, but {used:,} of the capacity's "
                     f"{self.capacity_bytes:,} are taken (a reload needs the file's size again "
-                    "while it lasts); delete tensors, or raise --capacity"
+                    "while it lasts)",
+                    "delete tensors, or raise {capacity}",
                 )
             journal.save_header()
 

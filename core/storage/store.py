@@ -21,25 +21,25 @@ from core.loader import LoadOptions, Payload
 from core.reader import Reader, check_writable
 from core.selection import Selection
 from core.storage import disk
-from core.storage.buffer_file import peek_status
+from core.storage.buffers.file import peek_status
+from core.storage.buffers.open_tensors import Lock, OpenTensors
+from core.storage.buffers.trailer import DELETED, PENDING, WRITING, Status
+from core.storage.buffers.waiting import Timeout, WouldWait
 from core.storage.catalog import Catalog, Overtaken, check_format
 from core.storage.entry import Entry, Parent, Versioned, check_name
 from core.storage.folder import DataFolder
-from core.storage.journal_pool import JournalPool
-from core.storage.loading import Load, Loading
-from core.storage.open_tensors import Lock, OpenTensors
 from core.storage.space import Space
-from core.storage.staging import Staging
-from core.storage.trailer import DELETED, PENDING, WRITING, Status
-from core.storage.transaction import Transaction, torn
-from core.storage.waiting import Patience, WouldWait
+from core.storage.writes.journal_pool import JournalPool
+from core.storage.writes.loading import Load, Loading
+from core.storage.writes.staging import Staging
+from core.storage.writes.transaction import Transaction, torn
 from core.tensor import TensorInfo
 from core.values import Number, element
 
 WARM_SECONDS = 15.0  # how long an idle staging file is kept
 
 _DELETE_BATCH = 64  # what the reserve has room for
-_SWEEP_PATIENCE_SECONDS = 0.05
+_SWEEP_TIMEOUT_SECONDS = 0.05
 
 logger = logging.getLogger("tensorside")
 
@@ -61,10 +61,10 @@ class Store:
         os.makedirs(self.folder.path, 0o700, exist_ok=True)
         self.catalog = self._open_catalog()
         self.space = Space(self.folder, self.catalog, capacity_bytes, lambda: self.tidy(0))
-        self._tensors = OpenTensors(self.folder, self.catalog, self._patience)
+        self._tensors = OpenTensors(self.folder, self.catalog, self._timeout)
         self._journals = JournalPool(self.folder.staging)
         self._changes_seen = -1
-        self.in_memory = self._tensors.settlement.in_memory
+        self.in_memory = self._tensors.recovery.in_memory
         self.tidy(0)
         self.space.restore_reserve()
 
@@ -81,14 +81,14 @@ class Store:
 
     def tidy(self, idle_seconds: float = WARM_SECONDS) -> None:
         """Finish what dead workers left, and let go of what nobody needs. Call it often."""
-        settlement = self._tensors.settlement
-        for number in settlement.leftovers(idle_seconds):
+        recovery = self._tensors.recovery
+        for number in recovery.leftovers(idle_seconds):
             try:
-                settlement.recover(number, lambda: self._patience(_SWEEP_PATIENCE_SECONDS))
+                recovery.recover(number, lambda: self._timeout(_SWEEP_TIMEOUT_SECONDS))
             except Busy:
                 continue
             except (OSError, sqlite3.Error) as error:
-                logger.warning("staging file %016x cannot be settled yet: %s", number, error)
+                logger.warning("staging file %016x cannot be recovered yet: %s", number, error)
         self._journals.forget_removed()
         if (changes := self.catalog.totals()[2]) != self._changes_seen:
             self._changes_seen = changes
@@ -107,7 +107,7 @@ class Store:
             with self._begin() as transaction:
                 return transaction.commit([transaction.create(entry, fill)])[0]
 
-        return _until_first(lambda: self._registered_already(entry) or create())
+        return _retry_if_overtaken(lambda: self._registered_already(entry) or create())
 
     def register_sub_tensor(
         self, name: str, parent: str, origin: Sequence[int], shape: Sequence[int]
@@ -122,10 +122,10 @@ class Store:
             with self._begin() as transaction:
                 return transaction.commit([transaction.create_sub_tensor(entry, version)])[0]
 
-        return _until_first(attempt)
+        return _retry_if_overtaken(attempt)
 
     def describe(self, name: str, wait: bool = True) -> Versioned:
-        return _until_first(lambda: self._versioned(self._tensors.entry(name), wait))
+        return _retry_if_overtaken(lambda: self._versioned(self._tensors.entry(name), wait))
 
     def page(
         self, prefix: str = "", after: str = "", limit: int = 1000
@@ -198,7 +198,7 @@ class Store:
             stream = Stream.of(bytes(as_bytes(stored)))
             return stored.item(), self._overwrite(entry, target, stream, if_version, wait)
 
-        return _until_first(attempt)
+        return _retry_if_overtaken(attempt)
 
     def scratch(self, wait: bool = True) -> Staging:
         """Room for a large body or answer, outside the heap."""
@@ -213,7 +213,7 @@ class Store:
             lock.release()
             if lock.status.state & WRITING:
                 raise torn(lock.tensor.entry)
-            raise NotLoaded(f"nothing has been written to {name} yet; load it with PUT …/data")
+            raise NotLoaded(f"nothing has been written to {name} yet", "fill it with {load}")
         return lock
 
     def read_again(self, earlier: Lock, wait: bool = True) -> Lock:
@@ -257,14 +257,14 @@ class Store:
             disk.remove(self.folder.reserve)
             return attempt()
 
-    def _patience(self, seconds: float | None = None) -> Patience:
-        return Patience(seconds or self.limits.lock_seconds, self.on_lock_wait)
+    def _timeout(self, seconds: float | None = None) -> Timeout:
+        return Timeout(seconds or self.limits.lock_seconds, self.on_lock_wait)
 
     def _begin(self, expected_bytes: int = 0, wait: bool = True) -> Transaction:
         if not (wait or self.in_memory):
             raise WouldWait
         staging = Staging(self._journals, self.space, self.in_memory, expected_bytes, wait)
-        return Transaction(self.folder, self.catalog, self._tensors, staging, self._patience)
+        return Transaction(self.folder, self.catalog, self._tensors, staging, self._timeout)
 
     def _overwrite(
         self, entry: Entry, target: TensorInfo, stream: Stream, if_version: int | None, wait: bool
@@ -284,9 +284,9 @@ class Store:
             return len(entries)
 
         with suppress(NoSpace):
-            return _until_first(attempt)
+            return _retry_if_overtaken(attempt)
         with self.space.reserve_given_up():
-            return _until_first(attempt)
+            return _retry_if_overtaken(attempt)
 
     def _peek(self, entry: Entry) -> Status:
         try:
@@ -311,7 +311,7 @@ class Store:
         return None if entry is None else self._versioned(entry, wait=True)
 
 
-def _until_first[T](attempt: Callable[[], T]) -> T:
+def _retry_if_overtaken[T](attempt: Callable[[], T]) -> T:
     """Start over whenever another request got there first. Each time, one of them has succeeded."""
     while True:
         with suppress(Overtaken):

@@ -26,7 +26,7 @@ from onnxruntime.quantization.shape_inference import quant_pre_process
 from PIL import Image, ImageOps
 
 from tensorside_client import Client
-from tensorside_client.answers import Quantization
+from tensorside_client.results import Quantization
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 
-from app import cli, serve
+from app.server import cli, serve
 from app.settings import Settings
 from tests.api.wire import client_of
 from tests.support.api import load, ok, refused
@@ -163,7 +163,7 @@ def test_elsewhere_it_says_that_it_needs_linux(platform):
     script = f"""if True:
         import sys
         sys.modules.update(dict.fromkeys(["fcntl", "grp", "resource", "uvloop"]))
-        from app.cli import main
+        from app.server.cli import main
         sys.platform = "{platform}"
         main()
     """

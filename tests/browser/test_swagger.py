@@ -3,7 +3,6 @@ import json
 import numpy as np
 from playwright.sync_api import expect
 
-from app.schemas import answers
 from tests.support.api import load, ok, url
 from tests.support.server import ROOT
 
@@ -109,7 +108,7 @@ def test_everything_is_described_and_typed(http):
             assert status == "204" or all(media["schema"] for media in reply["content"].values())
     for model, schema in document["components"]["schemas"].items():
         for example in schema.get("examples", []):
-            assert getattr(answers, model).model_validate(example).model_dump() == example
+            assert getattr(responses, model).model_validate(example).model_dump() == example
 
 
 def test_the_examples_behind_the_menus_work(start_server):

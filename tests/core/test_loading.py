@@ -102,7 +102,7 @@ def test_a_body_cut_at_any_byte_is_a_bad_file():
         (counting((1, 4, 2, 3)), {}, "shape_mismatch", "fits with layout=NCHW"),
         (counting((6, 4)), {}, "rank_mismatch", "(6, 4)"),
         (counting((2, 3, 4, 1)), {}, "shape_mismatch", "(1, 2, 3, 4)"),
-        (counting((2, 3, 4), "f8"), {}, "dtype_mismatch", "cast=true"),
+        (counting((2, 3, 4), "f8"), {}, "dtype_mismatch", "cast=True"),
         (counting((2, 3, 4), BFLOAT16), {}, "dtype_mismatch", "bfloat16"),
         (counting((2, 3, 4)), {"layout": "HW"}, "rank_mismatch", "layout=HW"),
         (counting((2, 3, 4)), {"layout": "HHC"}, "invalid_request", "distinct letter"),

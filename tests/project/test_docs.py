@@ -43,7 +43,7 @@ def test_the_readme_from_top_to_bottom(start_server):
 
 def test_core_works_with_no_web_framework():
     barred = "import sys; sys.modules.update(app=None, fastapi=None, pydantic=None)\n"
-    check_python(barred + blocks("docs/core.md", "python")[0] + "import core.archives\n")
+    check_python(barred + blocks("docs/core.md", "python")[0] + "import core.operations.archives\n")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 from core.blocks import copy
-from core.storage import buffer_file
+from core.storage.buffers import file as buffer_file
 
 HALF_COPIED = "half copied"
 

@@ -13,8 +13,8 @@ from unittest import mock
 
 from core.errors import NoSpace
 from core.storage import Store, disk
-from core.storage.settlement import Settlement
-from core.storage.transaction import Unfinished
+from core.storage.writes.recovery import Recovery
+from core.storage.writes.transaction import Unfinished
 from tests.promises.io_hook import HALF_COPIED, Child, before_each_step, dying_at
 from tests.promises.power_cut import Disk, restore
 from tests.promises.writes import (
@@ -162,14 +162,14 @@ def _writer(path, kind, step):
 
 
 def _recoverer(path, step):
-    recover = Settlement.recover
+    recover = Recovery.recover
 
     def dying_recover(*arguments):
         with dying_at(step):
             return recover(*arguments)
 
     def work():
-        with mock.patch.object(Settlement, "recover", dying_recover):
+        with mock.patch.object(Recovery, "recover", dying_recover):
             _kept_open.append(Store(path))
 
     return work

@@ -16,7 +16,7 @@ from core import Selection, define
 from core.errors import Damaged, Torn, UnusableFolder
 from core.storage import Store
 from core.storage.catalog import FORMAT_VERSION
-from core.storage.transaction import Unfinished
+from core.storage.writes.transaction import Unfinished
 from tests.promises.writes import (
     BEFORE,
     NEW,
@@ -129,7 +129,7 @@ def test_an_unfinished_write_whose_journal_is_lost_leaves_its_tensor_torn(
 
     with Store(shm_path) as store, monkeypatch.context() as patch:
         put(store, "t", OLD)
-        patch.setattr("core.storage.buffer_file.copy", fail)
+        patch.setattr("core.storage.buffers.file.copy", fail)
         with pytest.raises(Unfinished):
             put(store, "t", NEW)
         (journal,) = Path(store.folder.staging).iterdir()

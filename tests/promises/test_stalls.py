@@ -20,9 +20,9 @@ import pytest
 from core.errors import Busy
 from core.limits import Limits
 from core.storage import Store
-from core.storage.buffer_file import peek_status
-from core.storage.trailer import PENDING
-from core.storage.transaction import Unfinished
+from core.storage.buffers.file import peek_status
+from core.storage.buffers.trailer import PENDING
+from core.storage.writes.transaction import Unfinished
 from tests.api.wire import answer_on, begun
 from tests.promises.writes import (
     NEW,

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from core import Selection, define
-from core.archives import archive_members, load_members
 from core.errors import NotFound, NotLoaded
 from core.formats.npy import open_npy
 from core.formats.stream import Stream
 from core.loader import LoadOptions
+from core.operations.archives import archive_members, load_members
 from tests.support.api import assert_same, npy, npz
 
 SHAPE = (1, 20, 20, 4)  # more than a page, so that a buffer's start and its trailer can part

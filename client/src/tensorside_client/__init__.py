@@ -6,9 +6,9 @@ imported where they are first used.
 """
 
 from tensorside_client import errors
-from tensorside_client.answers import Comparison, Descriptor, Image, Statistics
 from tensorside_client.client import Client, Loaded
 from tensorside_client.errors import TensorsideError
+from tensorside_client.results import Comparison, Descriptor, Image, Statistics
 from tensorside_client.tensor import Tensor
 
 __version__ = "0.1.0"

@@ -9,8 +9,8 @@ from functools import partial
 from io import FileIO
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
-from tensorside_client.answers import spelled
 from tensorside_client.http import Body, Sink
+from tensorside_client.results import spelled
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

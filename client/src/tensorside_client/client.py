@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, Self
 
-from tensorside_client.answers import Number, Quantization
 from tensorside_client.bodies import Data, Path, data_body, json_body
 from tensorside_client.errors import Damaged, NotFound
 from tensorside_client.http import Body, Progress, Transport
+from tensorside_client.results import Number, Quantization
 from tensorside_client.targets import Index, Item, query, selection, tensor_path
 from tensorside_client.tensor import Tensor
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tensorside_client.answers import Descriptor
 from tensorside_client.arrays import Array
 from tensorside_client.errors import InvalidRequest, OutOfBounds, RankMismatch
+from tensorside_client.results import Descriptor
 from tensorside_client.targets import axis_letter
 
 

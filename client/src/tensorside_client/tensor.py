@@ -10,10 +10,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self
 
 from tensorside_client import saving
-from tensorside_client.answers import Comparison, Descriptor, Image, Statistics, number
 from tensorside_client.bodies import Data, Path, bytes_body, data_body, json_body
 from tensorside_client.errors import InvalidRequest, NotFound, TensorsideError
 from tensorside_client.http import Download, Progress
+from tensorside_client.results import Comparison, Descriptor, Image, Statistics, number
 from tensorside_client.targets import (
     Index,
     Item,

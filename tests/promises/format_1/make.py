@@ -12,9 +12,9 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from core.archives import archive_members, load_members
 
 from core import Quantization, define
-from core.archives import archive_members, load_members
 from core.formats.npy import open_npy
 from core.formats.stream import Stream
 from core.loader import LoadOptions

@@ -4,7 +4,6 @@ import os
 from argparse import Namespace
 from typing import Any, NamedTuple
 
-from tensorside_client.answers import Comparison
 from tensorside_client.cli import exits
 from tensorside_client.cli.catalog import in_order_of_registration, none_under
 from tensorside_client.cli.loading import ARCHIVES
@@ -18,6 +17,7 @@ from tensorside_client.errors import (
     ShapeMismatch,
     TensorsideError,
 )
+from tensorside_client.results import Comparison
 from tensorside_client.tensor import Tensor
 
 KINDS = ("tensors", "file", "prefixes")

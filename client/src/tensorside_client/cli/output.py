@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 from unicodedata import combining, east_asian_width
 
-from tensorside_client.answers import spelled
+from tensorside_client.results import spelled
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 

@@ -6,11 +6,11 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from tensorside_client.answers import number
 from tensorside_client.cli.exits import UsageError
 from tensorside_client.cli.output import show, show_json
 from tensorside_client.cli.progress import progress_bar
 from tensorside_client.client import Client
+from tensorside_client.results import number
 from tensorside_client.targets import query, selection, tensor_path
 
 

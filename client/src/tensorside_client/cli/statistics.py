@@ -4,12 +4,12 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from tensorside_client.answers import Record, Statistics
 from tensorside_client.cli import exits
 from tensorside_client.cli.catalog import in_order_of_registration, none_under
 from tensorside_client.cli.output import brief, shape_text, share, show_json, show_table
 from tensorside_client.client import Client
 from tensorside_client.errors import NotLoaded, TensorsideError
+from tensorside_client.results import Record, Statistics
 from tensorside_client.tensor import Tensor
 
 _HEADINGS = ["NAME", "DTYPE", "SHAPE", "MIN", "MAX", "MEAN", "STD", "ZEROS", "HISTOGRAM", ""]

@@ -3,8 +3,8 @@
 import threading
 from typing import Self
 
-from tensorside_client.answers import Descriptor
 from tensorside_client.errors import NotFound
+from tensorside_client.results import Descriptor
 from tensorside_client.sharing.buffer_file import VERSION, BufferFile
 from tensorside_client.sharing.locks import Reading, Writing
 from tensorside_client.tensor import Tensor

@@ -9,24 +9,24 @@ from fcntl import LOCK_EX
 from core.dtypes import DTYPES
 from core.errors import Busy, Damaged
 from core.storage import disk
-from core.storage.buffer_file import BufferFile, peek_status
+from core.storage.buffers.file import BufferFile, peek_status
+from core.storage.buffers.trailer import DELETED, PENDING, WRITING, Status
+from core.storage.buffers.waiting import Timeout
 from core.storage.catalog import Catalog
 from core.storage.folder import DataFolder
-from core.storage.intent import Intent, Step
-from core.storage.journal import Header, Journal, journal_numbers
-from core.storage.trailer import DELETED, PENDING, WRITING, Status
-from core.storage.waiting import Patience
+from core.storage.writes.intent import Intent, Step
+from core.storage.writes.journal import Header, Journal, journal_numbers
 
 
-class Settlement:
+class Recovery:
     def __init__(
         self, folder: DataFolder, catalog: Catalog, open_buffer: Callable[[str, int], BufferFile]
     ) -> None:
         self._folder, self._catalog, self._open_buffer = folder, catalog, open_buffer
         self.in_memory = disk.is_in_memory(folder.catalog + "-wal")
 
-    def settle(
-        self, journal: Journal, intent: Intent, patience: Callable[[], Patience]
+    def complete(
+        self, journal: Journal, intent: Intent, timeout: Callable[[], Timeout]
     ) -> dict[str, int]:
         """Finish or undo each marked buffer, and remove the dropped. Gives the new versions."""
         committed = not intent.needs_commit or self._catalog.has_commit(journal.header.write)
@@ -35,11 +35,11 @@ class Settlement:
             try:
                 path = self._folder.buffer_path(step.file)
                 if peek_status(path, step.size_bytes).journal == journal.number:
-                    versions[step.file] = self._lock_and_finish(journal, step, committed, patience)
+                    versions[step.file] = self._lock_and_finish(journal, step, committed, timeout)
             except Damaged:
                 continue
             except Busy as error:  # one neighbour's lock must not keep the other buffers marked
-                busy = error.detail
+                busy = error.cause
         if busy:
             raise Busy(busy)
         self.remove_buffers([step.file for step in intent.steps if self._is_dropped(step)])
@@ -72,8 +72,8 @@ class Settlement:
                 self._folder.remove_buffer(file)
             disk.sync_folder(self._folder.buffers)
 
-    def recover(self, number: int, patience: Callable[[], Patience]) -> bool:
-        """Settle and remove a journal, unless it has an owner. Says whether it is gone."""
+    def recover(self, number: int, timeout: Callable[[], Timeout]) -> bool:
+        """Complete and remove a journal, unless it has an owner. Says whether it is gone."""
         try:
             journal = Journal(self._folder.staging, number)
         except FileNotFoundError:
@@ -82,7 +82,7 @@ class Settlement:
             return False
         try:
             if journal.header.write:
-                self._take_over(journal, patience)
+                self._take_over(journal, timeout)
             journal.remove()
         finally:
             journal.unlock()
@@ -100,23 +100,23 @@ class Settlement:
         return found
 
     def _lock_and_finish(
-        self, journal: Journal, step: Step, committed: bool, patience: Callable[[], Patience]
+        self, journal: Journal, step: Step, committed: bool, timeout: Callable[[], Timeout]
     ) -> int:
         buffer = self._open_buffer(step.file, step.size_bytes)
-        fd = buffer.lock(LOCK_EX, patience())
+        fd = buffer.lock(LOCK_EX, timeout())
         try:
             return self.finish(journal, step, buffer, fd, committed)
         finally:
             buffer.unlock(fd)
 
-    def _take_over(self, journal: Journal, patience: Callable[[], Patience]) -> None:
+    def _take_over(self, journal: Journal, timeout: Callable[[], Timeout]) -> None:
         intent = journal.read_intent()
         if journal.header.creates or intent.needs_commit or any(map(_drops, intent.steps)):
             self._catalog.fence()
         for step in intent.steps:  # the owner may have died between a write and its sync
             with suppress(FileNotFoundError):
                 os.fdatasync(disk.open_file(self._folder.buffer_path(step.file)))
-        self.settle(journal, intent, patience)
+        self.complete(journal, intent, timeout)
         if journal.header.creates:
             prefix = journal.buffer_prefix
             made = {file for file in os.listdir(self._folder.buffers) if file.startswith(prefix)}

@@ -8,7 +8,7 @@ import numpy as np
 from core.dtypes import Array, as_bytes
 from core.loader import Payload
 from core.storage import disk
-from core.storage.trailer import new_trailer, trailer_offset
+from core.storage.buffers.trailer import new_trailer, trailer_offset
 
 _FILL_BYTES = 512 << 10
 

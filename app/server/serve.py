@@ -61,7 +61,7 @@ def _run(settings: Settings, sockets: list[socket.socket]) -> bool:
     config = uvicorn.Config(
         "app.main:app",
         loop="uvloop",
-        http="app.http.connection:Connection",
+        http="app.server.shortcuts:Connection",
         ws="none",
         lifespan="on",
         workers=settings.workers,

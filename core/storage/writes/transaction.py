@@ -1,4 +1,4 @@
-"""The one road for writes: stage, record the intent, mark the buffers, commit, copy into place."""
+"""The one write path: stage, record the intent, mark the buffers, commit, copy into place."""
 
 import os
 import sqlite3
@@ -13,15 +13,15 @@ from core.dtypes import Array
 from core.errors import Busy, Conflict, Damaged, TensorError, Torn
 from core.loader import Payload
 from core.storage import disk
+from core.storage.buffers.creation import write_new_buffer
+from core.storage.buffers.open_tensors import Lock, OpenTensors
+from core.storage.buffers.trailer import PENDING, WRITING
+from core.storage.buffers.waiting import Timeout, WouldWait, is_quick
 from core.storage.catalog import Catalog, Overtaken
 from core.storage.entry import Entry, Versioned
 from core.storage.folder import DataFolder
-from core.storage.intent import Copy, Intent, Step
-from core.storage.new_buffer import write_new_buffer
-from core.storage.open_tensors import Lock, OpenTensors
-from core.storage.staging import Staging
-from core.storage.trailer import PENDING, WRITING
-from core.storage.waiting import Patience, WouldWait, is_quick
+from core.storage.writes.intent import Copy, Intent, Step
+from core.storage.writes.staging import Staging
 
 
 class Unfinished(TensorError):
@@ -52,15 +52,15 @@ class Transaction:
         catalog: Catalog,
         tensors: OpenTensors,
         staging: Staging,
-        patience: Callable[[], Patience],
+        timeout: Callable[[], Timeout],
     ) -> None:
         self._folder, self._catalog, self._tensors = folder, catalog, tensors
-        self._staging, self._patience = staging, patience
+        self._staging, self._timeout = staging, timeout
         self._changes: list[_Change] = []
         self._files: list[str] = []  # made, and not in the catalog
         self._added: list[Entry] = []
         self._versions: dict[str, int | None] = {}
-        self._settled = True
+        self._completed = True
 
     def __enter__(self) -> Self:
         return self
@@ -72,11 +72,11 @@ class Transaction:
     def close(self) -> None:
         files, self._files = self._files, []
         try:
-            if self._settled:
-                self._tensors.settlement.remove_buffers(files)
+            if self._completed:
+                self._tensors.recovery.remove_buffers(files)
         except OSError:
-            self._settled = False
-        self._staging.close(self._settled)
+            self._completed = False
+        self._staging.close(self._completed)
 
     def create(self, entry: Entry, contents: Payload | Array | None) -> Entry:
         """Make the buffer of a new tensor."""
@@ -142,23 +142,23 @@ class Transaction:
 
     def _commit_by_mark(self, step: Step) -> None:
         """One buffer and no change of names: the mark is the commit, and one lock covers it all."""
-        journal, settlement = self._staging.journal(), self._tensors.settlement
+        journal, recovery = self._staging.journal(), self._tensors.recovery
         journal.save_intent(Intent([step], needs_commit=False))
         with self._lock(self._changes, step) as lock:
-            self._settled = False
+            self._completed = False
             try:
                 self._mark(lock, step)
-                version = settlement.finish(journal, step, lock.tensor.buffer, lock.fd, True)
+                version = recovery.finish(journal, step, lock.tensor.buffer, lock.fd, True)
             except OSError as error:
                 raise Unfinished(error) from error
-        self._versions[step.file], self._settled = version, True
+        self._versions[step.file], self._completed = version, True
 
     def _commit_by_catalog(self, steps: list[Step], dropped: list[Entry]) -> list[int]:
         journal = self._staging.journal()
         intent = Intent(steps, needs_commit=any(step.copies for step in steps))
         if steps:
             journal.save_intent(intent)
-        self._settled = False
+        self._completed = False
         try:
             for changes, step in zip(self._by_buffer(), steps, strict=True):
                 # A damaged tensor has no trailer to mark, and can still be deleted.
@@ -171,11 +171,11 @@ class Transaction:
             raise
         except Exception:
             with suppress(OSError, sqlite3.Error, Busy):
-                self._settle(intent)
+                self._complete(intent)
             raise
         self._files = []
         try:
-            self._settle(intent)
+            self._complete(intent)
         except (OSError, sqlite3.Error, Busy) as error:
             raise Unfinished(error) from error
         return ids
@@ -191,10 +191,10 @@ class Transaction:
                     raise Unfinished(error) from error
             raise
 
-    def _settle(self, intent: Intent) -> None:
+    def _complete(self, intent: Intent) -> None:
         journal = self._staging.journal()
-        self._versions |= self._tensors.settlement.settle(journal, intent, self._patience)
-        self._settled = True
+        self._versions |= self._tensors.recovery.complete(journal, intent, self._timeout)
+        self._completed = True
 
     def _by_buffer(self) -> Iterator[list[_Change]]:
         return (list(changes) for _, changes in groupby(self._changes, _file))
@@ -251,5 +251,5 @@ def torn(entry: Entry) -> Torn:
     whole = "its outermost parent" if entry.parent else "it"
     return Torn(
         f"a neighbour stopped in the middle of writing {entry.name}, so its contents are mixed; "
-        f"load the whole of {whole} to mend that"
+        f"load the whole of {whole} to repair it"
     )

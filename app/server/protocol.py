@@ -16,8 +16,8 @@ from uvicorn.protocols.http.httptools_impl import (
     RequestResponseCycle,
 )
 
-from app.http.answers import Answer
 from app.http.problems import problem
+from app.http.responses import Answer
 from core.errors import InvalidRequest, TooLarge
 
 _MOST_HEAD_BYTES = 128 << 10

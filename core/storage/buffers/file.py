@@ -11,7 +11,7 @@ from core.blocks import copy
 from core.dtypes import Array
 from core.errors import Damaged
 from core.storage import disk
-from core.storage.trailer import (
+from core.storage.buffers.trailer import (
     STATUS,
     STATUS_AT,
     TRAILER_BYTES,
@@ -21,7 +21,7 @@ from core.storage.trailer import (
     parse_trailer,
     trailer_offset,
 )
-from core.storage.waiting import Patience, WouldWait
+from core.storage.buffers.waiting import Timeout, WouldWait
 from core.tensor import TensorInfo
 
 _CLAIM_NS = 100_000_000
@@ -44,8 +44,8 @@ class BufferFile:
         self.map = mmap.mmap(fd, self._length)
         self._idle = [fd]  # flock belongs to the open file, so each holder needs its own
 
-    def lock(self, mode: int, patience: Patience | None) -> disk.Fd:
-        """Take the lock in turn. Without patience: now, out of turn, or raise `WouldWait`."""
+    def lock(self, mode: int, timeout: Timeout | None) -> disk.Fd:
+        """Take the lock in turn. Without timeout: now, out of turn, or raise `WouldWait`."""
         try:
             fd = self._idle.pop()
         except IndexError:
@@ -55,10 +55,10 @@ class BufferFile:
         if mode == LOCK_EX and not os.access(self._path, os.F_OK):  # the write would be lost
             raise Damaged("is missing")
         try:
-            if patience is None:
+            if timeout is None:
                 flock(fd, mode | LOCK_NB)
             else:
-                self._wait_for_turn(fd, mode, patience)
+                self._wait_for_turn(fd, mode, timeout)
         except BlockingIOError:
             self.unlock(fd)
             raise WouldWait from None
@@ -91,16 +91,16 @@ class BufferFile:
         with np.errstate(invalid="ignore"):  # a cast of a signalling NaN is no fault
             copy(target.view(self.map), values)
 
-    def _wait_for_turn(self, fd: int, mode: int, patience: Patience) -> None:
+    def _wait_for_turn(self, fd: int, mode: int, timeout: Timeout) -> None:
         """Defer to whoever has waited longer, so that readers cannot starve a writer."""
-        at, ours = self._trailer + TURNSTILE_AT, patience.since_ns
+        at, ours = self._trailer + TURNSTILE_AT, timeout.since_ns
         try:
             while True:
                 if not self.has_waiter(ours):
                     if disk.try_flock(fd, mode):
                         return
                     TURNSTILE.pack_into(self.map, at, ours, time.time_ns() + _CLAIM_NS)
-                patience.pause()
+                timeout.pause()
         finally:
             if TURNSTILE.unpack_from(self.map, at)[0] == ours:
                 TURNSTILE.pack_into(self.map, at, 0, 0)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from core.formats.member import Member, Members, Skipped, check_member_count
 from core.formats.npz import SIGNATURES, npz_members
 from core.formats.safetensors import is_safetensors, safetensors_members
-from core.formats.slips import SNIFF_BYTES, wrong_format
+from core.formats.sniffing import SNIFF_BYTES, wrong_format
 from core.formats.stream import Stream
 from core.loader import LoadOptions, is_void
 from core.storage import Store
 from core.storage.entry import Versioned
-from core.storage.loading import Load
+from core.storage.writes.loading import Load
 
 
 class ArchiveResult(NamedTuple):

@@ -11,10 +11,10 @@ from core.dtypes import Array, Dtype, as_bytes
 from core.formats.stream import Stream
 from core.loader import Payload
 from core.storage import disk
-from core.storage.journal import Journal
-from core.storage.journal_pool import JournalPool
+from core.storage.buffers.waiting import WouldWait
 from core.storage.space import Space
-from core.storage.waiting import WouldWait
+from core.storage.writes.journal import Journal
+from core.storage.writes.journal_pool import JournalPool
 from core.tensor import Shape
 
 _HEAP_BYTES = 24 << 20  # up to here, scratch space comes from the heap
@@ -41,12 +41,12 @@ class Staging:
         self.close()
         disk.raise_if_shortage(error)
 
-    def close(self, settled: bool = True) -> None:
+    def close(self, completed: bool = True) -> None:
         journal, self._journal = self._journal, None
-        if journal is not None and settled:
+        if journal is not None and completed:
             self._pool.give_back(journal)
         elif journal is not None:
-            journal.unlock()  # whoever finds it will settle it
+            journal.unlock()  # whoever finds it will recover it
 
     def journal(self, expected_bytes: int = 0) -> Journal:
         if self._journal is None:

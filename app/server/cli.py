@@ -22,7 +22,7 @@ def main() -> None:
             print(_token(settings))
         else:
             gc.disable()  # imports make no garbage, and `Service` turns it on again
-            from app.serve import serve
+            from app.server.serve import serve
 
             serve(settings)
     except ValidationError as error:

@@ -14,14 +14,14 @@ from weakref import WeakValueDictionary
 from core.errors import Damaged, NotFound, TensorError
 from core.reader import Reader
 from core.storage import disk
-from core.storage.buffer_file import BufferFile
+from core.storage.buffers.file import BufferFile
+from core.storage.buffers.trailer import DELETED, PENDING, WRITING, Status
+from core.storage.buffers.waiting import Timeout, WouldWait
 from core.storage.catalog import Catalog, Overtaken
 from core.storage.entry import Entry, check_name
 from core.storage.folder import DataFolder
-from core.storage.journal import journal_path
-from core.storage.settlement import Settlement
-from core.storage.trailer import DELETED, PENDING, WRITING, Status
-from core.storage.waiting import Patience, WouldWait
+from core.storage.writes.journal import journal_path
+from core.storage.writes.recovery import Recovery
 
 _MOST_OPEN = 4096
 _DESCRIPTORS_EACH = 8  # two of its own, and three quarters of the limit for everything else
@@ -57,16 +57,16 @@ class Lock:
 
 class OpenTensors:
     def __init__(
-        self, folder: DataFolder, catalog: Catalog, patience: Callable[[], Patience]
+        self, folder: DataFolder, catalog: Catalog, timeout: Callable[[], Timeout]
     ) -> None:
-        self._folder, self._catalog, self._patience = folder, catalog, patience
+        self._folder, self._catalog, self._timeout = folder, catalog, timeout
         self._most = min(
             _MOST_OPEN, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_EACH
         )
         self._by_name: dict[str, OpenTensor] = {}
         self._buffers: WeakValueDictionary[str, BufferFile] = WeakValueDictionary()
         self._guard = threading.Lock()
-        self.settlement = Settlement(folder, catalog, self.buffer)
+        self.recovery = Recovery(folder, catalog, self.buffer)
 
     def find(self, name: str) -> Entry | None:
         """The tensor that has this name now."""
@@ -78,7 +78,7 @@ class OpenTensors:
     def entry(self, name: str) -> Entry:
         if entry := self.find(check_name(name)):
             return entry
-        raise NotFound(f"no tensor is named {name}; register or load it, or see GET /v1/tensors")
+        raise NotFound(f"no tensor is named {name}", "register or load it, or see {list_tensors}")
 
     def lock_name(self, name: str, mode: int, wait: bool) -> Lock:
         """Lock whichever tensor has this name."""
@@ -90,10 +90,10 @@ class OpenTensors:
 
     def lock(self, tensor: OpenTensor, mode: int, wait: bool) -> Lock:
         """Lock this very tensor, or raise `Overtaken`."""
-        buffer, patience = tensor.buffer, self._patience() if wait else None
+        buffer, timeout = tensor.buffer, self._timeout() if wait else None
         while True:
             try:
-                fd = buffer.lock(mode, patience)
+                fd = buffer.lock(mode, timeout)
             except Damaged as error:
                 raise self.explain(tensor.entry, error) from None
             lock = Lock(tensor, fd, status := buffer.status())
@@ -102,7 +102,7 @@ class OpenTensors:
             ):
                 return lock
             try:
-                if patience is None and status.state & (PENDING | DELETED):
+                if timeout is None and status.state & (PENDING | DELETED):
                     raise WouldWait  # letting go of a large deleted buffer takes a while too
                 if not status.state & PENDING:
                     self._check_exists(tensor, status)
@@ -112,8 +112,8 @@ class OpenTensors:
                 lock.release()
                 raise
             lock.release()
-            if not self.settlement.recover(status.journal, self._patience) and patience:
-                patience.pause()
+            if not self.recovery.recover(status.journal, self._timeout) and timeout:
+                timeout.pause()
 
     def open(self, entry: Entry) -> OpenTensor:
         tensor = self._by_name.get(entry.name)

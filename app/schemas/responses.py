@@ -19,6 +19,8 @@ class Problem(Documented):
     title: str
     code: str = Field(description="Stable: for programs.")
     detail: str = Field(description="What was expected, what came, and the way out.")
+    cause: str | None = Field(None, description="`detail` without its advice, if it has any.")
+    hint: str | None = Field(None, description="That advice, with options and routes in braces.")
 
 
 class Descriptor(Documented):

@@ -20,7 +20,7 @@ def is_quick(part: TensorInfo) -> bool:
     return part.nbytes <= QUICK_BYTES and part.span_bytes <= 64 * QUICK_BYTES
 
 
-class Patience:
+class Timeout:
     """One request's time to wait for one buffer."""
 
     __slots__ = ("_first", "_on_pause", "_seconds", "_started", "since_ns")

@@ -28,8 +28,8 @@ import numpy as np
 
 from core.dtypes import Array, Dtype
 from core.storage import disk
-from core.storage.buffer_file import prefault
-from core.storage.intent import NO_INTENT, Intent
+from core.storage.buffers.file import prefault
+from core.storage.writes.intent import NO_INTENT, Intent
 from core.tensor import Shape
 
 HEADER_BYTES = 64

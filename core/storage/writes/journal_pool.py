@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 
 from core.storage import disk
-from core.storage.journal import HEADER_BYTES, Header, Journal, random_number
+from core.storage.writes.journal import HEADER_BYTES, Header, Journal, random_number
 
 _MOST_IDLE = 4
 _SMALL_BYTES = 1 << 20
@@ -31,7 +31,7 @@ class JournalPool:
         return journal
 
     def give_back(self, journal: Journal) -> None:
-        """Its write is settled. If this fails, the next sweep finds nothing left to do."""
+        """Its write is complete. If this fails, the next sweep finds nothing left to do."""
         with suppress(OSError):
             Header().save(journal.fd)
             with self._guard:

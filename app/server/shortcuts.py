@@ -12,7 +12,7 @@ from typing import Any
 
 from starlette.types import Message, Scope
 
-from app.http.protocol import Protocol
+from app.server.protocol import Protocol
 
 POINT_NOW = "tensorside.point_now"  # in the app's state: `Gateway.point_now`
 

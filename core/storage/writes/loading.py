@@ -14,7 +14,7 @@ from core.loader import LoadOptions, Payload, element_dtype, is_void, plan_load,
 from core.reader import check_writable
 from core.storage.catalog import Overtaken
 from core.storage.entry import Entry, Versioned, check_name, shared
-from core.storage.transaction import Transaction, check_version
+from core.storage.writes.transaction import Transaction, check_version
 from core.tensor import Shape, TensorInfo
 
 _MOST_TRIES = 16
@@ -75,7 +75,9 @@ class Loading:
         name, file, options = load
         self._limits.check_tensor(file.shape, file.dtype.itemsize)
         if options.replace and not options.selection.is_everything:
-            raise InvalidRequest("replace=true loads a whole tensor; leave out it or the selection")
+            raise InvalidRequest(
+                "only a whole tensor can be replaced", "leave out {replace} or the selection"
+            )
         entry = self._find(name)
         payload = entry and _plan_overwrite(entry, load)
         if entry and payload:

@@ -1,0 +1,1 @@
+"""The `tensorside` command: its sockets, its uvicorn protocol and its process tuning."""

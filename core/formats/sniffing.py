@@ -1,0 +1,39 @@
+"""Naming what was sent in place of the expected file."""
+
+import re
+
+from core.errors import BadFile, EmptyFile, FileNameOnly, quoted
+
+SNIFF_BYTES = 256
+PYTORCH = "a PyTorch checkpoint, which is never unpickled; save it with safetensors or np.save"
+
+_FILE_NAME = re.compile(rb"[ -~]*\.(npy|npz|safetensors)")
+_ARCHIVE = "send archives to {load_archive}"
+_SIGNATURES = {  # what the file is, and the hint for it
+    rb"(\xef\xbb\xbf)?version https://git-lfs": ("a Git LFS pointer", "run git lfs pull"),
+    rb"PK.*data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF": (PYTORCH, None),
+    rb"PK(\x03\x04|\x05\x06)": ("an .npz or another ZIP archive", _ARCHIVE),
+    rb"\x93NUMPY": ("a single .npy file", "send it to {load}"),
+    rb".{4}\0{4}\{": ("a .safetensors file", _ARCHIVE),
+    rb"\x80[\x02-\x05]": ("a pickle, which is never unpickled", "save the array with np.save"),
+    rb"\x1f\x8b": ("compressed with gzip", "unpack it first"),
+    rb"\x89HDF": ("an HDF5 file", "save the dataset with np.save"),
+    rb"\x89PNG|\xff\xd8\xff": ("a picture", "decode it, and save its pixels with np.save"),
+    rb".{0,6}N\0?U\0?M\0?P\0?Y": ("a .npy file that was handled as text", "send it unchanged"),
+    rb"\s*[\[{]": ("JSON", "save the array with np.save"),
+}
+
+
+def wrong_format(start: bytes, expected: str) -> BadFile:
+    but = f"expected {expected}, but the body"
+    if not start:
+        return EmptyFile(f"{but} is empty")
+    if _FILE_NAME.fullmatch(start):
+        return FileNameOnly(f"{but} is a file's name, not its contents")
+    for pattern, (kind, hint) in _SIGNATURES.items():
+        if re.match(pattern, start, re.DOTALL):
+            return BadFile(f"{but} is {kind}", hint)
+    return BadFile(
+        f"{but} starts with {quoted(start[:16])}",
+        "save arrays with np.save, or send raw bytes to {write_buffer}",
+    )

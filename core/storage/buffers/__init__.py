@@ -1,0 +1,1 @@
+"""Buffer files: their trailers, their mappings and their locks."""
