@@ -13,6 +13,7 @@ from core.tensor import Shape
 type Block = tuple[slice, ...]
 
 _TILE_BYTES = 256 << 10
+_POINTS_AT_ONCE = 1 << 16
 _CACHE_LINE_BYTES = 64
 _CROWDING_STRIDE_BYTES = 512  # rows a multiple of this apart fight over a few of the cache's sets
 _SHORT_AXIS = 8  # NumPy's cost for each run outweighs that of a Python loop over so few
@@ -131,3 +132,27 @@ def _copy_tile(target: Array, source: Array) -> None:
             target[..., position] = source[..., position]
     else:
         target[...] = source
+
+
+def put_points(target: Array, index: Array, values: Array) -> None:
+    """`target[tuple(index)] = values`, where the last of equal points wins.
+
+    `index` has a row of coordinates for each of the target's first axes, all within bounds.
+    """
+    if target.dtype == values.dtype and target.itemsize <= 8:
+        bits = f"u{target.itemsize}"
+        target, values = target.view(bits), values.view(bits)
+    for start in range(0, len(values), _POINTS_AT_ONCE):
+        columns = index[:, start : start + _POINTS_AT_ONCE]
+        rows = values[start : start + _POINTS_AT_ONCE]
+        positions = np.ravel_multi_index(tuple(columns), target.shape[: len(index)])
+        ordered = np.sort(positions)
+        if (ordered[1:] != ordered[:-1]).all():
+            target[tuple(columns)] = rows
+            continue
+        # NumPy does not promise which of two assignments to one place is the one that stays.
+        _, from_end = np.unique(positions[::-1], return_index=True)
+        last = len(rows) - 1 - from_end
+        for tile in blocks((len(last), *rows.shape[1:]), _TILE_BYTES):
+            chosen, rest = last[tile[0]], tile[1:]
+            target[(*columns[:, chosen], *rest)] = rows[(chosen, *rest)]

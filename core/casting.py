@@ -62,11 +62,14 @@ def _check_integer(values: Array, dtype: Dtype) -> None:
 
 
 def _check_float(values: Array, dtype: Dtype) -> None:
-    largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
     if values.dtype.kind == "f" and dtype.itemsize >= values.itemsize:
         return
-    if -largest <= values.min().item() and values.max().item() <= largest:
+    bounds = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    lowest, largest = float(bounds.min), float(bounds.max)
+    if lowest <= values.min().item() and values.max().item() <= largest:
         return
+    if lowest > 0:
+        _refuse_any(values < lowest, values, dtype, f"the smallest {dtype} is {lowest:g}")
     result = values.astype(dtype).astype(np.float64)
     lost = ~np.isfinite(result) & ~np.isnan(values) & (result != values)
     _refuse_any(lost, values, dtype, f"the largest {dtype} is {largest:g}")

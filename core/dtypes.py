@@ -17,7 +17,10 @@ type Allocator = Callable[[tuple[int, ...], Dtype], Array]  # such as np.empty
 BFLOAT16: Dtype = np.dtype(ml_dtypes.bfloat16)
 FLOAT8_E4M3: Dtype = np.dtype(ml_dtypes.float8_e4m3fn)
 FLOAT8_E5M2: Dtype = np.dtype(ml_dtypes.float8_e5m2)
-SMALL_FLOATS = (BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2)
+FLOAT8_E4M3_FNUZ: Dtype = np.dtype(ml_dtypes.float8_e4m3fnuz)
+FLOAT8_E5M2_FNUZ: Dtype = np.dtype(ml_dtypes.float8_e5m2fnuz)
+FLOAT8_E8M0: Dtype = np.dtype(ml_dtypes.float8_e8m0fnu)  # powers of two: no zero, and no sign
+SMALL_FLOATS = (BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2, FLOAT8_E4M3_FNUZ, FLOAT8_E5M2_FNUZ, FLOAT8_E8M0)
 
 _NUMPY_CODES = "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()  # noqa: SIM905
 _NUMPY_DTYPES: list[Dtype] = [np.dtype(code) for code in _NUMPY_CODES]
@@ -66,11 +69,10 @@ def widened(values: Array) -> Array:
     if dtype.kind == "b":
         return np.minimum(values.view(np.uint8), 1)  # other writers store any non-zero byte
     if dtype == BFLOAT16:
-        bits = np.left_shift(values.view(np.uint16), 16, dtype=np.uint32)
-        real: Array = bits.view(np.float32)
-        return real
+        return np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
     if dtype.itemsize <= 2 and is_float(dtype):
-        return _float32_table(dtype).take(values.view(f"u{dtype.itemsize}"), mode="wrap")
+        real: Array = _float32_table(dtype).take(values.view(f"u{dtype.itemsize}"), mode="wrap")
+        return real
     return values
 
 

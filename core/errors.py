@@ -56,6 +56,10 @@ class Conflict(TensorError):
     code = "conflict"
 
 
+class PreconditionFailed(Conflict):
+    """The name had to be free, or had to be taken."""
+
+
 class InUse(TensorError):
     code = "in_use"
 
@@ -122,6 +126,10 @@ class Damaged(TensorError):
 
 class Busy(TensorError):
     code = "busy"
+
+
+class Cancelled(TensorError):
+    code = "cancelled"
 
 
 class NoSpace(TensorError):

@@ -1,13 +1,15 @@
 """Affine quantization: real = (q - zero_point) * scale, for a whole tensor or along one axis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from core.dtypes import Array, Dtype, integer_range, widened
 from core.errors import InvalidRequest, ValueOutOfRange
+
+type Rounding = Literal["away", "even"]  # of ties: as TFLite does, or as ONNX and PyTorch do
 
 _FLOAT32 = np.finfo(np.float32)
 
@@ -19,6 +21,7 @@ class Quantization:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int | None = None
+    rounding: Rounding = "away"
     _arrays: list[Array] = field(default_factory=list, init=False, compare=False, repr=False)
 
     @classmethod
@@ -27,15 +30,30 @@ class Quantization:
         scale: float | Sequence[float] | Array,
         zero_point: int | Sequence[int] | Array | None = None,
         axis: int | None = None,
+        rounding: Rounding = "away",
     ) -> Self:
+        if rounding not in ("away", "even"):
+            raise InvalidRequest('a quantization\'s rounding is "away" or "even"')
         scales, zeros = _plain(scale), _plain(zero_point)
         if isinstance(scales, Sequence) and axis is not None and not isinstance(zeros, int):
-            return cls(tuple(scales), (0,) * len(scales) if zeros is None else tuple(zeros), axis)
+            zeros = [0] * len(scales) if zeros is None else zeros
+            return cls(tuple(scales), tuple(zeros), axis, rounding)
         if isinstance(scales, Sequence) or isinstance(zeros, Sequence) or axis is not None:
             raise InvalidRequest(
                 "quantization takes one scale and one zero_point, or a list of each with an axis"
             )
-        return cls((scales,), (zeros or 0,))
+        return cls((scales,), (zeros or 0,), None, rounding)
+
+    def to_fields(self) -> dict[str, Any]:
+        """The arguments of `of`, as JSON can hold them."""
+        fields: dict[str, Any]
+        if self.axis is None:
+            fields = {"scale": self.scales[0], "zero_point": self.zero_points[0]}
+        else:
+            fields = {"scale": self.scales, "zero_point": self.zero_points, "axis": self.axis}
+        if self.rounding != "away":
+            fields["rounding"] = self.rounding
+        return fields
 
     def checked(self, dtype: Dtype, shape: tuple[int, ...]) -> Quantization:
         """This quantization with its axis counted from the front, if it suits such a tensor."""
@@ -55,12 +73,13 @@ class Quantization:
                 f"axis {self.axis} needs {shape[self.axis]} scales and as many zero points; "
                 f"got {len(self.scales)} and {len(self.zero_points)}"
             )
-        return Quantization(self.scales, self.zero_points, self.axis % len(shape))
+        return replace(self, axis=self.axis % len(shape))
 
     def part(self, positions: Sequence[int], axis: int | None) -> Quantization:
         """What remains for these positions along the quantized axis, which is now `axis`."""
         scales = tuple(self.scales[position] for position in positions)
-        return Quantization(scales, tuple(self.zero_points[at] for at in positions), axis)
+        zero_points = tuple(self.zero_points[position] for position in positions)
+        return Quantization(scales, zero_points, axis, self.rounding)
 
     def dequantize(
         self, values: Array, index: Sequence[slice | int | Array], real: type = np.float32
@@ -72,8 +91,8 @@ class Quantization:
         with np.errstate(over="ignore"):
             return np.asarray(steps.astype(real, copy=False) * scale.astype(np.float32))
 
-    def quantize(self, values: Array, index: Sequence[slice | int], dtype: Dtype) -> Array:
-        """round(values / scale) + zero_point for tensor[index], ties away from zero, clamped."""
+    def quantize(self, values: Array, index: Sequence[slice | int | Array], dtype: Dtype) -> Array:
+        """round(values / scale) + zero_point for tensor[index], clamped to the dtype."""
         scale, zero_point = self._parameters(index)
         values = widened(values)
         if np.isnan(values).any():
@@ -86,11 +105,10 @@ class Quantization:
         with np.errstate(over="ignore"):
             steps = np.asarray(np.divide(values, scale.astype(working), dtype=working))
         steps.clip(working.type(low - high), working.type(high - low), out=steps)
-        whole = np.trunc(steps)
-        steps -= whole
-        steps += steps
-        np.trunc(steps, out=steps)  # now -1, 0 or 1: adding 0.5 would misround 0.49999997
-        steps += whole
+        if self.rounding == "even":
+            np.rint(steps, out=steps)
+        else:
+            _round_half_away(steps)
         steps += zero_point.astype(working)
         return steps.clip(working.type(low), working.type(high), out=steps).astype(dtype)
 
@@ -103,6 +121,14 @@ class Quantization:
             along = (position, *[None] * (len(index) - self.axis - 1))
             return scales[along], zero_points[along]
         return scales[position], zero_points[position]
+
+
+def _round_half_away(steps: Array) -> None:
+    whole = np.trunc(steps)
+    steps -= whole
+    steps += steps
+    np.trunc(steps, out=steps)  # now -1, 0 or 1: adding 0.5 would misround 0.49999997
+    steps += whole
 
 
 def _plain(numbers: object) -> Any:

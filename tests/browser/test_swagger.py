@@ -3,6 +3,7 @@ import json
 import numpy as np
 from playwright.sync_api import expect
 
+from app.schemas import responses
 from tests.support.api import load, ok, url
 from tests.support.server import ROOT
 
