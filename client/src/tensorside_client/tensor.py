@@ -7,12 +7,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Protocol, Self
 
 from tensorside_client import saving
 from tensorside_client.bodies import Data, Path, bytes_body, data_body, json_body
+from tensorside_client.describing import describe
 from tensorside_client.errors import InvalidRequest, NotFound, TensorsideError
-from tensorside_client.http import Download, Progress
+from tensorside_client.http import Download, Progress, Transport
 from tensorside_client.results import Comparison, Descriptor, Image, Statistics, number
 from tensorside_client.targets import (
     Index,
@@ -30,8 +31,13 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
     from tensorside_client.arrays import Array
-    from tensorside_client.client import Client
     from tensorside_client.sharing import Shared
+
+
+class Service(Protocol):
+    """What a handle needs of the client that made it."""
+
+    transport: Transport
 
 
 class Tensor:
@@ -42,7 +48,7 @@ class Tensor:
     `descriptor`, which is the last one that this handle saw.
     """
 
-    def __init__(self, client: Client, descriptor: Descriptor) -> None:
+    def __init__(self, client: Service, descriptor: Descriptor) -> None:
         self.client, self.descriptor, self.name = client, descriptor, descriptor["name"]
         self._transport, self._path = client.transport, tensor_path(self.name)
 
@@ -77,7 +83,7 @@ class Tensor:
         return self.refresh().descriptor["version"] or 0
 
     def refresh(self) -> Self:
-        self.descriptor = self._transport.json("GET", self._path)
+        self.descriptor = describe(self._transport, self.name)
         return self
 
     def wait(self, version: int | None = None, timeout: float | None = None) -> int:
@@ -229,7 +235,9 @@ class Tensor:
                 return
         values = indexing.values_for(key, value, self.refresh().shape, self.descriptor["dtype"])
         part = indexing.without_new_axes(key) or (...,)
-        self.descriptor = self.client.load(self.name, values, cast=True, index=part).descriptor
+        with data_body(values, None) as (body, stated):
+            target = self._target("data", {"cast": True, "dtype": stated}, selection(part, {}))
+            self.descriptor = self._transport.json("PUT", target, body)
 
     def write_buffer(self, data: bytes | memoryview, *, if_version: int | None = None) -> None:
         """Exactly `size` bytes: the one way to write a tensor whose elements overlap."""
@@ -237,15 +245,19 @@ class Tensor:
         self.descriptor = self._transport.json("PUT", target, bytes_body(data))
 
     def delete(self) -> None:
-        self.client.delete(self.name)
+        self._transport.json("DELETE", self._path)
 
-    def attach(self, timeout: float | None = 10) -> Shared:
-        """Map the buffer, on the service's host. `timeout` is how long to wait for its lock."""
+    def attach(self, timeout: float | None = 10, *, follow: bool = False) -> Shared:
+        """Map the buffer, on the service's host. `timeout` is how long to wait for its lock.
+
+        With `follow`, a tensor that replaces this one is mapped in its place.
+        """
         if sys.platform != "linux":
             raise InvalidRequest("attach() works on the service's Linux host; here, use read()")
         from tensorside_client.sharing import Shared
 
-        return Shared(self.refresh(), timeout)
+        describe_again = partial(describe, self._transport, self.name)
+        return Shared(self.refresh().descriptor, describe_again, timeout=timeout, follow=follow)
 
     # Inspecting
 

@@ -61,6 +61,9 @@ class Transport:
                 raise self._no_answer(error) from error
             response = self._response(connection)
             download = Download(response, self.url, receiving)
+            if download.status == 304:
+                download.read()
+                raise TimeoutError("no later version came in time")
             if download.status >= 300:
                 raise from_problem(download.status, download.read(_MOST_PROBLEM_BYTES), self.url)
             return consume(download)

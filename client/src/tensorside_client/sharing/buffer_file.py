@@ -9,9 +9,10 @@ from fcntl import LOCK_NB, LOCK_UN, flock
 
 import numpy as np
 
-from tensorside_client.arrays import Array
+from tensorside_client.arrays import Array, numpy_dtype
+from tensorside_client.describing import Describe
 from tensorside_client.errors import Busy, Damaged, Forbidden, NotFound, Torn
-from tensorside_client.tensor import Tensor
+from tensorside_client.results import Descriptor
 from tensorside_client.waiting import attempts
 
 PENDING, WRITING, DELETED = 1, 2, 4
@@ -29,10 +30,13 @@ _LONGEST_CLAIM_NS = 1_000_000_000
 class BufferFile:
     """The mapping ends when this and every array over it are gone, and never sooner."""
 
-    def __init__(self, tensor: Tensor, timeout: float | None) -> None:
-        facts = self.descriptor = tensor.descriptor
-        self.name, self._client, self._timeout = tensor.name, tensor.client, timeout
-        dtype, trailer_at = tensor.dtype, facts["size"] + -facts["size"] % _TRAILER.size
+    def __init__(self, descriptor: Descriptor, describe: Describe, timeout: float | None) -> None:
+        facts = self.descriptor = descriptor
+        self.name, self._describe, self._timeout = descriptor["name"], describe, timeout
+        dtype, trailer_at = (
+            numpy_dtype(facts["dtype"]),
+            facts["size"] + -facts["size"] % _TRAILER.size,
+        )
         fd = self._open_first()
         try:
             self._check_trailer(os.pread(fd, _TRAILER.size, trailer_at))
@@ -120,7 +124,7 @@ class BufferFile:
 
     def _is_registered(self) -> bool:
         try:
-            return self._client[self.name].descriptor["id"] == self.descriptor["id"]
+            return self._describe()["id"] == self.descriptor["id"]
         except NotFound:
             return False
 

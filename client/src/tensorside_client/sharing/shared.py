@@ -3,11 +3,11 @@
 import threading
 from typing import Self
 
+from tensorside_client.describing import Describe
 from tensorside_client.errors import NotFound
 from tensorside_client.results import Descriptor
 from tensorside_client.sharing.buffer_file import VERSION, BufferFile
 from tensorside_client.sharing.locks import Reading, Writing
-from tensorside_client.tensor import Tensor
 from tensorside_client.waiting import wait_for_version
 
 
@@ -18,9 +18,12 @@ class Shared:
     A block ends in the thread where it began.
     """
 
-    def __init__(self, tensor: Tensor, timeout: float | None) -> None:
-        self.descriptor: Descriptor = tensor.descriptor
-        self._file: BufferFile | None = BufferFile(tensor, timeout)
+    def __init__(
+        self, descriptor: Descriptor, describe: Describe, *, timeout: float | None, follow: bool
+    ) -> None:
+        self.descriptor = descriptor
+        self._describe, self._follow = describe, follow
+        self._file: BufferFile | None = BufferFile(descriptor, describe, timeout)
         self._threads = threading.local()
 
     def reading(self) -> Reading:
