@@ -63,7 +63,7 @@ def test_large_arrays_are_not_copied(client, name, view):
 @pytest.mark.parametrize(
     "array",
     [
-        np.ones(2, ml_dtypes.float8_e4m3fnuz),
+        np.ones(2, ml_dtypes.float8_e4m3b11fnuz),
         np.ones(2, ml_dtypes.int4),
         np.array(["a", "b"]),
         np.array([1, None]),

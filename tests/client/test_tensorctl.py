@@ -173,7 +173,7 @@ def test_comparing_a_tensor(tensorctl, client, tensor, name, tmp_path):
     client.load(f"{name}2", changed, layout="NHWC")
     np.save(tmp_path / "same.npy", ARRAY.transpose(0, 3, 1, 2))
     assert tensorctl("compare", name, "same.npy", "--layout", "NCHW") == "close: 60 elements\n"
-    assert "layout=NCHW" in tensorctl("compare", name, "same.npy", code=1)
+    assert "--layout NCHW" in tensorctl("compare", name, "same.npy", code=1)
     shown = tensorctl("compare", name, f"{name}2", code=1)
     assert "1 of 60" in shown and "51.0 for 51.5, at (n=0, h=3, w=1, c=2)" in shown
     assert json.loads(tensorctl("compare", name, f"{name}2", "--json", code=1))["mismatches"] == 1

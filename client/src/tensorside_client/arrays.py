@@ -12,7 +12,14 @@ from tensorside_client.http import Body, Download, Sink
 
 Array: TypeAlias = npt.NDArray[Any]
 
-SMALL_FLOATS = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+SMALL_FLOATS = (
+    "bfloat16",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "float8_e4m3fnuz",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+)
 
 _GATHER_BYTES = 1 << 20
 _HEADER_ALIGNMENT = 64

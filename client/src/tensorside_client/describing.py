@@ -23,5 +23,5 @@ def describe(
     `after_version=0` also waits for a name that is not there yet.
     """
     target = tensor_path(name) + query({"after_version": after_version, "wait": wait})
-    descriptor: Descriptor = transport.json("GET", target)
+    descriptor: Descriptor = transport.json("GET", target, wait=wait or 0)
     return descriptor

@@ -1,17 +1,35 @@
 """One exception class for each of the service's codes, and two for a connection that fails."""
 
 import json
+from collections.abc import Mapping
+from typing import Any
+
+from tensorside_client.hints import Wording, in_python, worded
 
 
 class TensorsideError(Exception):
-    """`code` is stable, `detail` is for people, and `status` is None unless HTTP gave one."""
+    """`code` is stable, `detail` is for people, and `status` is None unless HTTP gave one.
+
+    `detail` is the `cause`, then the `hint` if there is one: see `tensorside_client.hints`.
+    """
 
     code = "internal"
     status: int | None = None
 
+    def __init__(self, cause: str, hint: str | None = None) -> None:
+        super().__init__(cause)
+        self.hint = hint
+
+    @property
+    def cause(self) -> str:
+        return str(self.args[0])
+
     @property
     def detail(self) -> str:
-        return str(self.args[0])
+        return self.explained(in_python)
+
+    def explained(self, wording: Wording) -> str:
+        return f"{self.cause}; {worded(self.hint, wording)}" if self.hint else self.cause
 
     def __str__(self) -> str:
         return self.detail
@@ -115,12 +133,19 @@ _BY_CODE = {kind.code: kind for kind in TensorsideError.__subclasses__()}
 def from_problem(status: int, body: bytes, url: str) -> TensorsideError:
     """The exception for a refusal, which may come from a proxy or another kind of server."""
     try:
-        problem = json.loads(body)
-        code, detail = str(problem["code"]), problem["detail"]
+        error = from_fields(json.loads(body))
     except (ValueError, LookupError, TypeError):
         return foreign_answer(status, body, url)
-    error = _BY_CODE.get(code, TensorsideError)(detail)
-    error.code, error.status = code, status
+    error.status = status
+    return error
+
+
+def from_fields(problem: Mapping[str, Any]) -> TensorsideError:
+    """Without a `cause`, the `detail` holds no advice that is particular to HTTP."""
+    code = str(problem["code"])
+    cause = problem["cause"] if "cause" in problem else problem["detail"]
+    error = _BY_CODE.get(code, TensorsideError)(cause, problem.get("hint") or None)
+    error.code = code
     return error
 
 

@@ -17,6 +17,7 @@ from tensorside_client.errors import (
     ShapeMismatch,
     TensorsideError,
 )
+from tensorside_client.hints import in_shell
 from tensorside_client.results import Comparison
 from tensorside_client.tensor import Tensor
 
@@ -92,7 +93,7 @@ def _pair(client: Client, kind: str, arguments: Namespace) -> bool:
     if arguments.json:
         show_json(_as_json(layer))
     elif isinstance(found, TensorsideError):
-        show(f"different: {found.detail}")
+        show(f"different: {found.explained(in_shell)}")
     else:
         _show_pair(tensor, found)
     return layer.close
@@ -181,7 +182,7 @@ def _row(layer: _Layer, is_first: bool) -> list[str]:
     found, start = layer.found, ["ok" if layer.close else "DIFF", layer.name]
     mark = "<-- first to diverge" if is_first else ""
     if not isinstance(found, Comparison):
-        return [*start, "empty" if found is None else f"{found.detail}  {mark}"]
+        return [*start, "empty" if found is None else f"{found.explained(in_shell)}  {mark}"]
     figures = share(found.mismatches, found["count"]), brief(found.max_abs_error), _cosine(found)
     worst = layer.tensor.label(found.worst["index"]) if found.max_abs_error else ""
     return [*start, *figures, brief(found.snr_db), worst, mark]

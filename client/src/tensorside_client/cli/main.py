@@ -11,6 +11,7 @@ from tensorside_client.cli.arguments import parse
 from tensorside_client.cli.output import printable, show_json
 from tensorside_client.client import Client
 from tensorside_client.errors import TensorsideError
+from tensorside_client.hints import in_shell
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,7 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return exit_code or exits.OK
     except TensorsideError as error:
         hint = "; give it to tensorctl as TENSORSIDE_TOKEN" if error.code == "unauthorized" else ""
-        return fail(exits.for_error(error), error.code, error.detail.removesuffix(".") + hint)
+        return fail(
+            exits.for_error(error), error.code, error.explained(in_shell).removesuffix(".") + hint
+        )
     except exits.UsageError as error:
         return fail(exits.USAGE, "usage", str(error))
     except BrokenPipeError:

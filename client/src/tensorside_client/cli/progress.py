@@ -10,7 +10,7 @@ from typing import Any
 from tensorside_client.cli.output import printable
 from tensorside_client.http import Progress
 
-_PATIENCE_SECONDS = 0.5  # a quick transfer does not pay for importing tqdm
+_DELAY_SECONDS = 0.5  # a quick transfer does not pay for importing tqdm
 
 
 @contextmanager
@@ -25,7 +25,7 @@ def progress_bar(label: str) -> Iterator[Progress | None]:
         nonlocal bar
         if bar is not None:
             bar.update(done - bar.n)
-        elif time.monotonic() - started > _PATIENCE_SECONDS:
+        elif time.monotonic() - started > _DELAY_SECONDS:
             from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
 
             units = {"unit": "B", "unit_scale": True, "unit_divisor": 1024}

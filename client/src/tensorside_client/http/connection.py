@@ -4,12 +4,13 @@ import os
 import selectors
 import socket
 import time
-from http.client import HTTPConnection, HTTPSConnection
+from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
 from tensorside_client.errors import Unreachable
 
 _IDLE_SECONDS = 4  # a server may close after 5, just as a request sets out
+_BUFFER_BYTES = 16 << 10
 
 # Neither takes a descriptor of its own. Windows has no poll, and select no descriptor above 1023.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -31,32 +32,49 @@ class Address:
         self.url, self._parts, self.tls = url, parts, parts.scheme == "https"
         self._port = parts.port or (443 if self.tls else 80)
         self.root = quote(parts.path.rstrip("/"), safe="/%") if on_host else ""
+        host = parts.netloc or "localhost"
+        self.host = host if host.isascii() else host.encode("idna").decode()
 
-    def connect(self, timeout: float | None) -> HTTPConnection:
-        kind = HTTPSConnection if self.tls else HTTPConnection
-        http = kind(self._parts.hostname or "localhost", self._port, timeout=timeout)
+    def connect(self, timeout: float | None) -> socket.socket:
         try:
-            if self._parts.netloc:
-                http.connect()
-            else:
-                http.sock = socket.socket(socket.AF_UNIX)
-                http.sock.settimeout(timeout)
-                http.sock.connect(self._parts.path)
+            return self._by_tcp(timeout) if self._parts.netloc else self._by_path(timeout)
         except (OSError, UnicodeError) as error:
-            http.close()
             raise Unreachable(
                 f"no service can be reached at {self.url} ({error}); "
                 "start one with `tensorside serve`, or check the URL"
             ) from None
-        return http
+
+    def _by_tcp(self, timeout: float | None) -> socket.socket:
+        plain = socket.create_connection((self._parts.hostname, self._port), timeout)
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        if not self.tls:
+            return plain
+        import ssl
+
+        return ssl.create_default_context().wrap_socket(plain, server_hostname=self._parts.hostname)
+
+    def _by_path(self, timeout: float | None) -> socket.socket:
+        unix = socket.socket(socket.AF_UNIX)
+        try:
+            unix.settimeout(timeout)
+            unix.connect(self._parts.path)
+        except OSError:
+            unix.close()
+            raise
+        return unix
 
 
 class Connection:
     def __init__(self, address: Address, timeout: float | None) -> None:
-        self.address, self.http = address, address.connect(timeout)
+        self.address, self.socket = address, address.connect(timeout)
+        self.incoming = self.socket.makefile("rb", _BUFFER_BYTES)
         self.idle_since, self._process = 0.0, os.getpid()
         self._selector = _Selector()
-        self._selector.register(self.http.sock, selectors.EVENT_READ)
+        self._selector.register(self.socket, selectors.EVENT_READ)
+
+    def set_timeout(self, seconds: float | None) -> None:
+        if self.socket.gettimeout() != seconds:
+            self.socket.settimeout(seconds)
 
     def is_readable(self) -> bool:
         return bool(self._selector.select(0))
@@ -67,4 +85,12 @@ class Connection:
         return fresh and not self.is_readable()
 
     def close(self) -> None:
-        self.http.close()
+        """The service drops a write whose connection has ended.
+
+        A forked child's copy of the socket would keep it open, so its owner shuts it down first.
+        """
+        if self._process == os.getpid():
+            with suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)
+        self.incoming.close()
+        self.socket.close()

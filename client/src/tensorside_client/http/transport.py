@@ -2,19 +2,22 @@
 
 import json
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from http.client import HTTPException, HTTPResponse
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from tensorside_client.errors import CutShort, foreign_answer, from_problem
+from tensorside_client.errors import CutShort, from_problem
 from tensorside_client.http.connection import Address, Connection
 from tensorside_client.http.download import Download
-from tensorside_client.http.upload import Body, Progress, Stopped, Upload
+from tensorside_client.http.upload import Body, Progress, send_request
 
 T = TypeVar("T")
 
 _MOST_PROBLEM_BYTES = 1 << 16
+
+
+class NotModified(TimeoutError):
+    """A request with `after_version` has waited, and no later version came."""
 
 
 class Transport:
@@ -23,9 +26,11 @@ class Transport:
     def __init__(self, url: str, token: str | None, timeout: float | None) -> None:
         self._idle: list[Connection] = []
         self.url, self._address, self._timeout = url.rstrip("/"), Address(url), timeout
-        self._token = (token or "").strip()
-        if not self._token.isprintable():
-            raise ValueError("the token has a character that cannot be printed")
+        self._headers = f"Host: {self._address.host}\r\n"
+        if token := (token or "").strip():
+            if not token.isprintable():
+                raise ValueError("the token has a character that cannot be printed")
+            self._headers += f"Authorization: Bearer {token}\r\n"
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_idle": []}
@@ -38,9 +43,15 @@ class Transport:
     __del__ = close
 
     def json(
-        self, method: str, target: str, body: Body | None = None, progress: Progress | None = None
+        self,
+        method: str,
+        target: str,
+        body: Body | None = None,
+        progress: Progress | None = None,
+        *,
+        wait: float = 0,
     ) -> Any:
-        return self.request(method, target, _parsed, body, sending=progress)
+        return self.request(method, target, parsed, body, sending=progress, wait=wait)
 
     def request(
         self,
@@ -51,67 +62,51 @@ class Transport:
         *,
         sending: Progress | None = None,
         receiving: Progress | None = None,
+        wait: float = 0,
     ) -> T:
-        """Never sent twice: nobody can tell whether a write whose answer was lost has happened."""
-        connection, response, sent_all = self._connection(), None, False
+        with self.stream(
+            method, target, body, sending=sending, receiving=receiving, wait=wait
+        ) as download:
+            return consume(download)
+
+    @contextmanager
+    def stream(
+        self,
+        method: str,
+        target: str,
+        body: Body | None = None,
+        *,
+        sending: Progress | None = None,
+        receiving: Progress | None = None,
+        wait: float = 0,
+    ) -> Iterator[Download]:
+        """Never sent twice: nobody can tell whether a write whose answer was lost has happened.
+
+        `wait` is how many seconds of silence the request asks for, on top of the timeout.
+        """
+        connection, download, sent_all = self._connection(), None, False
+        head = f"{method} {self._address.root}{target} HTTP/1.1\r\n{self._headers}"
         try:
+            connection.set_timeout(None if self._timeout is None else self._timeout + wait)
             try:
-                sent_all = self._send(connection, method, target, body, sending)
+                sent_all = send_request(connection, head, body, sending)
             except TimeoutError as error:
                 raise self._no_answer(error) from error
-            response = self._response(connection)
-            download = Download(response, self.url, receiving)
+            try:
+                download = Download(connection.incoming, self.url, receiving)
+            except OSError as error:
+                raise self._no_answer(error) from error
             if download.status == 304:
-                download.read()
-                raise TimeoutError("no later version came in time")
+                raise NotModified(f"no later version came in {wait} s")
             if download.status >= 300:
                 raise from_problem(download.status, download.read(_MOST_PROBLEM_BYTES), self.url)
-            return consume(download)
+            yield download
         finally:
-            if sent_all and response and _is_at_rest(response):
+            if sent_all and download is not None and download.leaves_connection_usable:
                 connection.idle_since = time.monotonic()
                 self._idle.append(connection)
             else:
                 connection.close()
-                if response is not None:
-                    response.close()
-
-    def _send(
-        self,
-        connection: Connection,
-        method: str,
-        target: str,
-        body: Body | None,
-        progress: Progress | None,
-    ) -> bool:
-        """Says whether all of it went."""
-        http, size = connection.http, 0 if body is None else body.size
-        http.putrequest(method, self._address.root + target, skip_accept_encoding=True)
-        if self._token:
-            http.putheader("Authorization", f"Bearer {self._token}".encode())
-        if size is None:
-            http.putheader("Transfer-Encoding", "chunked")
-        elif method != "GET":
-            http.putheader("Content-Length", str(size))
-        try:
-            http.endheaders()
-        except OSError as error:
-            raise self._no_answer(error) from error
-        try:
-            if body is not None:
-                body.write_to(upload := Upload(connection, size, progress))
-                upload.finish()
-        except Stopped:
-            return False
-        return True
-
-    def _response(self, connection: Connection) -> HTTPResponse:
-        try:
-            return connection.http.getresponse()
-        except OSError as error:
-            raise self._no_answer(error) from error
-        except HTTPException as error:
-            raise foreign_answer(None, str(error).encode(), self.url) from None
 
     def _connection(self) -> Connection:
         while True:
@@ -132,12 +127,7 @@ class Transport:
         )
 
 
-def _is_at_rest(response: HTTPResponse) -> bool:
-    """Whether it has been read to its end, on a connection that stays open."""
-    return response.isclosed() and not (response.length or response.will_close)
-
-
-def _parsed(download: Download) -> Any:
+def parsed(download: Download) -> Any:
     text = download.read()
     try:
         return None if download.status == 204 else json.loads(text.decode())

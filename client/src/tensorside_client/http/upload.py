@@ -8,7 +8,7 @@ from tensorside_client.http.connection import Connection
 Progress = Callable[[int, int | None], None]  # the bytes so far, and their total if it is known
 
 PIECE_BYTES = 8 << 20  # between two reports of progress
-_JOINED_BYTES = 32 << 10  # less than this is cheaper to copy than to send by itself
+_JOINED_BYTES = 64 << 10  # less than this is cheaper to copy than to send by itself
 
 
 class Sink(Protocol):
@@ -22,16 +22,37 @@ class Body(NamedTuple):
     write_to: Callable[[Sink], object]
 
 
-class Stopped(Exception):
+def send_request(
+    connection: Connection, head: str, body: Body | None, progress: Progress | None
+) -> bool:
+    """`head` lacks the body's length and the empty line. Says whether all of it went."""
+    size = 0 if body is None else body.size
+    if size is None:
+        head += "Transfer-Encoding: chunked\r\n"
+    elif not head.startswith("GET "):
+        head += f"Content-Length: {size}\r\n"
+    upload = _Upload(connection, f"{head}\r\n".encode(), size, progress)
+    try:
+        if body is not None:
+            body.write_to(upload)
+        upload.finish()
+    except _Stopped:
+        return False
+    return True
+
+
+class _Stopped(Exception):
     """The server has refused the upload, or gone: sending more is of no use."""
 
 
-class Upload:
-    """A file to write the body to. Until `finish`, the server cannot take the body for whole."""
+class _Upload:
+    """A file to write the body to. A small request leaves in one packet, with its head."""
 
-    def __init__(self, connection: Connection, size: int | None, progress: Progress | None) -> None:
+    def __init__(
+        self, connection: Connection, head: bytes, size: int | None, progress: Progress | None
+    ) -> None:
         self._connection, self._size, self._progress = connection, size, progress
-        self._held, self._sent = bytearray(), 0
+        self._held, self._sent = bytearray(head), 0
 
     def write(self, data: bytes | memoryview, /) -> int:
         view = memoryview(data)
@@ -65,10 +86,10 @@ class Upload:
         connection = self._connection
         # Under TLS a readable socket means nothing, and the refusal is read at the end.
         if self._sent > _JOINED_BYTES and not connection.address.tls and connection.is_readable():
-            raise Stopped
+            raise _Stopped
         try:
-            connection.http.send(data)
+            connection.socket.sendall(data)
         except TimeoutError:
             raise
         except OSError as error:
-            raise Stopped from error
+            raise _Stopped from error
