@@ -56,6 +56,9 @@ class Settings(BaseSettings):
 
     max_tensor_bytes: Bytes = Field(ByteSize(Limits.tensor_bytes), description="one tensor")
     max_header_bytes: Bytes = Field(ByteSize(Limits.header_bytes), description="a .npy header")
+    max_safetensors_header_bytes: Bytes = Field(
+        ByteSize(Limits.safetensors_header_bytes), description="a .safetensors header"
+    )
     max_json_bytes: Bytes = Field(ByteSize(Limits.json_bytes), description="a JSON body")
     max_json_values: Count = Field(Limits.json_values, description="values in a JSON answer")
     max_points: Count = Field(Limits.points, description="points in one binary POST …/at")

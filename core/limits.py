@@ -13,6 +13,7 @@ MAX_EXTENT = 2**62  # of any length, stride or size, so that NumPy's 64-bit arit
 class Limits:
     tensor_bytes: int = 16 << 30
     header_bytes: int = 64 << 10
+    safetensors_header_bytes: int = 32 << 20
     json_bytes: int = 8 << 20
     json_values: int = 1_000_000
     points: int = 16_000_000

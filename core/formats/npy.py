@@ -28,6 +28,8 @@ MAGIC = b"\x93NUMPY"
 
 _VERSIONS = {b"\1\0": (2, "latin1"), b"\2\0": (4, "latin1"), b"\3\0": (4, "utf8")}
 _PYTHON2_LONG = re.compile(r"(?<=\d) *L\b")
+# np.lib.format writes a shape as it is given, and NumPy 2 prints a scalar with its type.
+_NUMPY_INTEGER = re.compile(r"\bnp\.u?int(?:8|16|32|64)\((\d+)\)")
 _ALIGNMENT = 64
 
 
@@ -37,7 +39,7 @@ def open_npy(stream: Stream, limits: Limits) -> ArrayFile:
     if not start.startswith(MAGIC):
         raise wrong_format(start + stream.read(SNIFF_BYTES), "a .npy file")
     if start[6:] not in _VERSIONS:
-        raise BytesDropped(f"the .npy version is not 1.0, 2.0 or 3.0, but {tuple(start[6:])}")
+        raise _wrong_version(start[6:])
     length_bytes, encoding = _VERSIONS[start[6:]]
     length = int.from_bytes(stream.read(length_bytes), "little")
     check_limit(length, limits.header_bytes, "bytes of .npy header", "raise {max_header_bytes}")
@@ -59,12 +61,23 @@ def npy_header(dtype: Dtype, shape: Shape) -> bytes:
     return MAGIC + b"\1\0" + len(text).to_bytes(2, "little") + text.encode()
 
 
+def _wrong_version(version: bytes) -> BadFile:
+    if len(version) < 2:
+        return BadFile("the file ends inside its header; it was cut short: save or send it again")
+    cause = f"the .npy version is not 1.0, 2.0 or 3.0, but {version[0]}.{version[1]}"
+    lost_its_zero = version[:1] + b"\0" in _VERSIONS and version[1] >= ord(" ")
+    return BytesDropped(cause) if lost_its_zero else BadFile(cause)
+
+
 @lru_cache(maxsize=64)  # a stream of frames repeats one header
 def _parse(text: bytes, encoding: str) -> tuple[Dtype, Shape, bool]:
     try:
-        header = ast.literal_eval(_PYTHON2_LONG.sub("", text.decode(encoding)))
+        literal = _NUMPY_INTEGER.sub(r"\1", _PYTHON2_LONG.sub("", text.decode(encoding)))
+        header = ast.literal_eval(literal)
     except SyntaxError, ValueError, TypeError, MemoryError, RecursionError, OverflowError:
-        raise BytesDropped(f"the .npy header {quoted(text)} cannot be read") from None
+        cause = f"the .npy header {quoted(text)} is not a Python literal"
+        lost_its_line_end = b"\n" not in text and b"}" in text
+        raise (BytesDropped(cause) if lost_its_line_end else BadFile(cause)) from None
     if not isinstance(header, dict) or header.keys() != {"descr", "fortran_order", "shape"}:
         raise BadFile(
             f"a .npy header holds descr, fortran_order and shape; this one is {quoted(text)}"

@@ -1,47 +1,124 @@
-"""An .npz: a ZIP archive of .npy files, stored or deflated."""
+"""An .npz: a ZIP archive of .npy files, as NumPy or a desktop tool writes it."""
 
 import io
+import stat
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 
 from core.errors import BadFile
-from core.formats.member import Member, Skipped, check_member_count, naming, npy_member, used_up
+from core.formats.member import (
+    Member,
+    Skipped,
+    check_member_count,
+    naming,
+    npy_member,
+    npy_name,
+    stray_file,
+    used_up,
+)
 from core.formats.npy import MAGIC
 from core.formats.sniffing import PYTORCH
 from core.formats.stream import Readable, Stream
 from core.limits import Limits, check_limit
 
-SIGNATURES = (b"PK\3\4", b"PK\5\6")
+# A first member; no member; and the two marks of a tool that was ready to split the archive.
+SIGNATURES = (b"PK\3\4", b"PK\5\6", b"PK00PK", b"PK\7\x08PK")
 
 _DIRECTORY_ENTRY = b"PK\1\2"
 _DIRECTORY_BYTES_A_MEMBER = 330
 _READ_BYTES = 512 << 10
+_ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # an entry's flags
+_ZIP64_VERSION = 45
+_NO_DATE = (1980, 1, 1, 0, 0, 0)
+_OTHER_METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard", 95: "XZ", 98: "PPMd"}
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError)
 
 
 def npz_members(content: memoryview, limits: Limits) -> Iterator[Member | Skipped]:
     file = _Content(content, limits)
-    with _zip_errors():
+    try:
         archive = zipfile.ZipFile(file)
+    except _ZIP_ERRORS as error:
+        raise _damaged(error) from None
     file.limits = None
-    entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
-    if any(entry.filename.endswith("/data.pkl") for entry in entries):
-        raise BadFile(f"the body is {PYTORCH}")
+    entries = archive.infolist()
+    if _is_pytorch(entries):
+        raise BadFile(f"the file is {PYTORCH}")
     archive.filelist, archive.NameToInfo = [], {}  # 100,000 entries take 90 MB: each goes in turn
     for entry in used_up(entries):
-        name = entry.filename.removesuffix(".npy")
-        with naming(name):
-            # zipfile unpacks the other methods without a bound on memory.
-            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise BadFile("only stored and deflated members load; use np.savez_compressed")
-            with _zip_errors():
-                stream = Stream(_Unpacked(archive.open(entry)), entry.file_size)  # type: ignore[arg-type]
-            is_npy = stream.peek(len(MAGIC)) == MAGIC
-        if is_npy or (name != entry.filename and not name.startswith("__MACOSX/")):
-            yield npy_member(name, stream, limits)
-        else:
-            yield Skipped(entry.filename, "it is not a .npy file")
+        if member := _member(archive, entry, limits):
+            yield member
+
+
+def _member(
+    archive: zipfile.ZipFile, entry: zipfile.ZipInfo, limits: Limits
+) -> Member | Skipped | None:
+    """None for a folder."""
+    name: str | None
+    if _is_from_numpy(entry):
+        path, name = entry.filename, entry.filename.removesuffix(".npy")
+    else:
+        path = _desktop_path(entry)
+        name = npy_name(path)
+    if not path or path.endswith("/"):
+        return None
+    if name is None and _obstacle(entry):
+        return stray_file(path)
+    with naming(name or path):
+        stream = _open(archive, entry)
+        if name is None and stream.peek(len(MAGIC)) != MAGIC:  # np.load goes by these bytes too
+            return stray_file(path)
+    return npy_member(path if name is None else name, stream, limits)
+
+
+def _is_pytorch(entries: list[zipfile.ZipInfo]) -> bool:
+    has_pickle = any(entry.filename.endswith("/data.pkl") for entry in entries)
+    return has_pickle and not any(npy_name(entry.filename) for entry in entries)
+
+
+def _is_from_numpy(entry: zipfile.ZipInfo) -> bool:
+    """np.savez writes ZIP64 with no date. Its names are the caller's keys, and stay as they are."""
+    is_zip64 = entry.extract_version == _ZIP64_VERSION
+    return is_zip64 and entry.date_time == _NO_DATE and entry.filename.endswith(".npy")
+
+
+def _desktop_path(entry: zipfile.ZipInfo) -> str:
+    """The path as its owner would type it."""
+    path = entry.filename
+    if not entry.flag_bits & _UTF8_NAME and path == entry.orig_filename:
+        # macOS and Info-ZIP write UTF-8 without saying so. Windows keeps to the format's cp437.
+        with suppress(UnicodeError):
+            path = path.encode("cp437").decode()
+    path = unicodedata.normalize("NFC", path)  # macOS writes an accent apart from its letter
+    return path.replace("\\", "/").removeprefix("./")
+
+
+def _obstacle(entry: zipfile.ZipInfo) -> str | None:
+    """Why a sound entry cannot be read."""
+    if entry.flag_bits & _ENCRYPTED:
+        return "it is encrypted; pack it again without a password"
+    if stat.S_ISLNK(entry.external_attr >> 16):
+        return "it is a symbolic link; pack the file that it points to"
+    # zipfile unpacks the other methods without a bound on memory.
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        method = _OTHER_METHODS.get(entry.compress_type, f"method {entry.compress_type}")
+        return (
+            f"it is compressed with {method}, and only stored and deflated members load; "
+            "pack it again with Deflate, as np.savez_compressed does"
+        )
+    return None
+
+
+def _open(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Stream:
+    if obstacle := _obstacle(entry):
+        raise BadFile(obstacle)
+    try:
+        return Stream(_Unpacked(archive.open(entry)), entry.file_size)  # type: ignore[arg-type]
+    except _ZIP_ERRORS as error:
+        raise _damaged(error) from None
 
 
 class _Content(io.RawIOBase):
@@ -79,15 +156,11 @@ class _Unpacked:
         self._member = member
 
     def readinto(self, buffer: memoryview, /) -> int | None:
-        with _zip_errors():
+        try:
             return self._member.readinto(buffer[:_READ_BYTES])
+        except _ZIP_ERRORS as error:
+            raise _damaged(error) from None
 
 
-@contextmanager
-def _zip_errors() -> Iterator[None]:
-    try:
-        yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError) as error:
-        raise BadFile(
-            f"the .npz is damaged or cut short ({error}); save or send it again"
-        ) from None
+def _damaged(error: Exception) -> BadFile:
+    return BadFile(f"the ZIP archive is damaged or cut short ({error}); save or send it again")

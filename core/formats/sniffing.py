@@ -10,13 +10,19 @@ PYTORCH = "a PyTorch checkpoint, which is never unpickled; save it with safetens
 _FILE_NAME = re.compile(rb"[ -~]*\.(npy|npz|safetensors)")
 _ARCHIVE = "send archives to {load_archive}"
 _SIGNATURES = {  # what the file is, and the hint for it
-    rb"(\xef\xbb\xbf)?version https://git-lfs": ("a Git LFS pointer", "run git lfs pull"),
+    rb"(\xef\xbb\xbf)?version https://git-lfs": ("a Git LFS pointer; run git lfs pull", None),
     rb"PK.*data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF": (PYTORCH, None),
     rb"PK(\x03\x04|\x05\x06)": ("an .npz or another ZIP archive", _ARCHIVE),
     rb"\x93NUMPY": ("a single .npy file", "send it to {load}"),
     rb".{4}\0{4}\{": ("a .safetensors file", _ARCHIVE),
     rb"\x80[\x02-\x05]": ("a pickle, which is never unpickled", "save the array with np.save"),
     rb"\x1f\x8b": ("compressed with gzip", "unpack it first"),
+    rb"7z\xbc\xaf|Rar!|\xfd7zXZ|\x28\xb5\x2f\xfd|BZh.1AY": (
+        "packed with another tool than ZIP",
+        "unpack it first",
+    ),
+    rb"GGUF": ("a GGUF file", "load the model's .safetensors files"),
+    rb"(?i)\s*<(!doctype|html|\?xml)": ("a web page or XML", "download the file itself"),
     rb"\x89HDF": ("an HDF5 file", "save the dataset with np.save"),
     rb"\x89PNG|\xff\xd8\xff": ("a picture", "decode it, and save its pixels with np.save"),
     rb".{0,6}N\0?U\0?M\0?P\0?Y": ("a .npy file that was handled as text", "send it unchanged"),
@@ -25,7 +31,7 @@ _SIGNATURES = {  # what the file is, and the hint for it
 
 
 def wrong_format(start: bytes, expected: str) -> BadFile:
-    but = f"expected {expected}, but the body"
+    but = f"expected {expected}, but what came"
     if not start:
         return EmptyFile(f"{but} is empty")
     if _FILE_NAME.fullmatch(start):

@@ -31,6 +31,12 @@ def contents(file):
     return stored.T if file.fortran_order else stored
 
 
+def loadable(member):
+    if not isinstance(member, Member):
+        raise TensorError(member.detail)
+    return member
+
+
 def read(data):
     return contents(open_npy(Stream.of(data), Limits()))
 
@@ -130,7 +136,7 @@ def test_a_damaged_safetensors_header_gives_its_own_reader_s_arrays_or_a_refusal
             continue
         try:
             members = safetensors_members(Stream.of(data), Limits())
-            got = {name: contents(file) for name, file in members}
+            got = {member.name: contents(member.file) for member in map(loadable, members)}
         except TensorError:
             continue
         expected, accepted = safetensors.numpy.load(data), accepted + 1
