@@ -1,18 +1,21 @@
 """What an archive or a folder yields."""
 
+import re
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 from core.errors import BadFile, NotNumeric, TensorError, quoted
 from core.formats.array_file import ArrayFile
 from core.formats.npy import open_npy
+from core.formats.sniffing import PYTORCH
 from core.formats.stream import Stream
 from core.limits import Limits, check_limit
 from core.quantization import Quantization
 
 type Position = int | str  # a sort key, of one type for all the members of a load
 
-ARCHIVE_SUFFIXES = (".npz", ".safetensors")
+_ARCHIVE_SUFFIXES = (".npz", ".safetensors")
+_PYTORCH_FILE = re.compile(r".*(\.pth?|pytorch_model[^/]*\.bin)")
 
 
 class Member(NamedTuple):
@@ -65,7 +68,7 @@ def npy_name(path: str) -> str | None:
 
 
 def is_archive(path: str) -> bool:
-    return path.lower().endswith(ARCHIVE_SUFFIXES) and not is_resource_fork(path)
+    return path.lower().endswith(_ARCHIVE_SUFFIXES) and not is_resource_fork(path)
 
 
 def is_resource_fork(path: str) -> bool:
@@ -76,6 +79,8 @@ def is_resource_fork(path: str) -> bool:
 def stray_file(path: str) -> Skipped:
     if is_archive(path):
         return Skipped(path, "it is an archive; load it by itself")
+    if _PYTORCH_FILE.fullmatch(path):
+        return Skipped(path, f"it is {PYTORCH}")
     return Skipped(path, "it is not a .npy file")
 
 

@@ -38,6 +38,8 @@ KINDS: dict[str, Dtype] = {
     "F8_E8M0": dtypes.FLOAT8_E8M0,
 }
 
+# The format has no complex128. A load takes it anyway, so that any dict of arrays can be sent.
+_LOADED_KINDS = KINDS | {"C128": DTYPES["complex128"]}
 _MOST_AXES = 64  # NumPy's
 
 
@@ -76,8 +78,8 @@ def safetensors_members(stream: Stream, limits: Limits) -> Iterator[Member | Ski
         if name not in annotations:
             raise BadFile(f"two members are named {quoted(name, 300)}; keep one")
         annotation = annotations.pop(name)
-        if kind in KINDS:
-            file = ArrayFile(KINDS[kind], shape, False, stream, ends_stream=False)
+        if kind in _LOADED_KINDS:
+            file = ArrayFile(_LOADED_KINDS[kind], shape, False, stream, ends_stream=False)
             yield Member(name, file, *annotation)
         else:
             yield Skipped(name, f"its dtype {quoted(kind)} is not supported")
@@ -140,7 +142,7 @@ def _placed(name: str, fields: Any) -> _Placed:
         if len(shape) > _MOST_AXES:
             raise BadFile(f"its shape has {len(shape)} axes")
         if end < start or (
-            kind in KINDS and end - start != math.prod(shape) * KINDS[kind].itemsize
+            kind in _LOADED_KINDS and end - start != math.prod(shape) * _LOADED_KINDS[kind].itemsize
         ):
             raise BadFile(f"{end - start} bytes are not shape {quoted(shape)} of {quoted(kind)}")
     return _Placed(start, end, name, kind, shape)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from core import TensorError
 from core.errors import BytesDropped
+from core.formats.checkpoint import find_checkpoint
 from core.formats.member import Member
 from core.formats.natural_order import natural_key
 from core.formats.npy import open_npy
@@ -219,3 +220,24 @@ def test_only_dropped_bytes_are_blamed_on_the_transfer(data, blames_the_transfer
     with pytest.raises(TensorError) as caught:
         open_npy(Stream.of(data), Limits())
     assert isinstance(caught.value, BytesDropped) == blames_the_transfer
+
+
+def test_complex128_loads_though_the_format_lacks_it():
+    array = np.array([1 + 2j, -3j])
+    assert_same(unpack(raw_safetensors({"a": ("C128", [2], array.tobytes())}))[0]["a"], array)
+
+
+@pytest.mark.parametrize(
+    ("files", "found"),
+    [
+        ("config.json model.safetensors model.fp16.safetensors", "model.safetensors"),
+        ("consolidated.safetensors model.safetensors.index.json", "model.safetensors.index.json"),
+        ("model-00001-of-00002.safetensors", "model.safetensors.index.json"),
+        ("a.safetensors.index.json a-1-of-1.safetensors b.safetensors", "a.safetensors.index.json"),
+        ("net.safetensors ._net.safetensors", "net.safetensors"),
+        ("a.safetensors b.safetensors", None),
+        ("pytorch_model.bin pytorch_model.bin.index.json", None),
+    ],
+)
+def test_which_file_stands_for_a_checkpoint(files, found):
+    assert find_checkpoint(files.split()) == found
