@@ -12,6 +12,7 @@ from core.tensor import Shape
 
 type Block = tuple[slice, ...]
 
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 _TILE_BYTES = 256 << 10
 _POINTS_AT_ONCE = 1 << 16
 _CACHE_LINE_BYTES = 64
@@ -21,11 +22,15 @@ _SHORT_AXIS = 8  # NumPy's cost for each run outweighs that of a Python loop ove
 
 def blocks(shape: Shape, most_elements: int) -> Iterator[Block]:
     """Boxes that cover `shape` in C order, each a contiguous run of that order."""
+    return tiles(shape, tile_for(shape, most_elements))
+
+
+def tile_for(shape: Sequence[int], most_elements: int) -> list[int]:
     tile = []
     for length in reversed(shape):
         tile.append(max(1, min(length, most_elements)))
         most_elements //= length or 1
-    return tiles(shape, tile[::-1])
+    return tile[::-1]
 
 
 def tiles(shape: Shape, tile: Sequence[int]) -> Iterator[Block]:
@@ -49,6 +54,11 @@ def box(array: Array, index: Sequence[slice | int]) -> Array:
     return view
 
 
+def as_bits(array: Array) -> Array:
+    """NumPy moves unsigned integers fastest, and changes none of their bits."""
+    return array.view(_UNSIGNED.get(array.itemsize, array.dtype))
+
+
 def contiguous(array: Array) -> Array:
     """`array` in C order: itself if it is already, else a copy."""
     if array.flags.c_contiguous:
@@ -60,9 +70,8 @@ def contiguous(array: Array) -> Array:
 
 def copy(target: Array, source: Array) -> None:
     """`target[...] = source`, bit for bit within one dtype, and fast in any orders of axes."""
-    if target.dtype == source.dtype and target.itemsize <= 8:
-        bits = f"u{target.itemsize}"
-        target, source = target.view(bits), source.view(bits)
+    if target.dtype == source.dtype:
+        target, source = as_bits(target), as_bits(source)
     if target.size <= 4096 or (target.flags.c_contiguous and source.flags.c_contiguous):
         target[...] = source
         return
@@ -139,9 +148,8 @@ def put_points(target: Array, index: Array, values: Array) -> None:
 
     `index` has a row of coordinates for each of the target's first axes, all within bounds.
     """
-    if target.dtype == values.dtype and target.itemsize <= 8:
-        bits = f"u{target.itemsize}"
-        target, values = target.view(bits), values.view(bits)
+    if target.dtype == values.dtype:
+        target, values = as_bits(target), as_bits(values)
     for start in range(0, len(values), _POINTS_AT_ONCE):
         columns = index[:, start : start + _POINTS_AT_ONCE]
         rows = values[start : start + _POINTS_AT_ONCE]
@@ -155,4 +163,5 @@ def put_points(target: Array, index: Array, values: Array) -> None:
         last = len(rows) - 1 - from_end
         for tile in blocks((len(last), *rows.shape[1:]), _TILE_BYTES):
             chosen, rest = last[tile[0]], tile[1:]
-            target[(*columns[:, chosen], *rest)] = rows[(chosen, *rest)]
+            places: Any = (*columns[:, chosen], *rest)
+            target[places] = rows[(chosen, *rest)]

@@ -4,16 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from core.blocks import contiguous
 from core.dtypes import Allocator, Array
-from core.errors import DtypeMismatch, InvalidRequest, OutOfBounds
+from core.errors import DtypeMismatch, InvalidRequest
 from core.formats.array_file import ArrayFile
 from core.limits import Limits, check_limit
 from core.reader import Reader
 from core.selection import axis_of, check_only_image, not_a_point
 from core.tensor import Shape, TensorInfo
-
-_ROWS_AT_ONCE = 8192
 
 
 def columns_by_name(info: TensorInfo, coordinates: Mapping[str, Array]) -> list[Array]:
@@ -56,9 +53,4 @@ def read_points(file: ArrayFile, tensor: TensorInfo, limits: Limits, empty: Allo
 
 def gather_rows(reader: Reader, points: Array, out: Array) -> None:
     """out[i] = tensor[points[i]], in pieces that stay in the cache."""
-    _check_shape(reader.info, points.shape)
-    if len(points) and not reader.info.count:
-        raise OutOfBounds(f"{reader.info.name} has shape {reader.shape}, and so no elements")
-    for start in range(0, len(points), _ROWS_AT_ONCE):
-        rows = points[start : start + _ROWS_AT_ONCE]
-        out[start : start + len(rows)] = reader.gather(list(contiguous(rows.T)))
+    out[...] = reader.gather(points, range(len(reader.shape)))

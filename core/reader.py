@@ -1,15 +1,24 @@
 """`Reader` and `View`: at(n, h, w, c) through byte strides, after Samsung ONE's classes."""
 
+import math
 import operator
 from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from core.blocks import Block, box, contiguous
+from core.blocks import Block, box, contiguous, put_points
 from core.dtypes import Array, Dtype
 from core.errors import InvalidRequest, ReadOnly
+from core.features.axes import Axes
+from core.features.gather import Gather, GatherOptions
+from core.features.points import Outside
+from core.features.reduction import Op, Reduction
+from core.features.scatter import Scatter, ScatterOptions
+from core.formats.lists import from_lists
 from core.layout import arranged, named
-from core.selection import Selection, outside
+from core.selection import Item, Selection
 from core.tensor import Buffer, Shape, TensorInfo
 from core.values import Number, element
 
@@ -19,13 +28,13 @@ _POSITIONAL_AXES = {0: "", 3: "hwc", 4: "nhwc"}
 class Reader:
     """Reads a tensor in any buffer. With `dequantize`, it gives real values as float32."""
 
-    __slots__ = ("_array", "_buffer", "_positional", "_quantization", "info")
+    __slots__ = ("_array", "_positional", "_quantization", "buffer", "info")
 
     def __init__(self, info: TensorInfo, buffer: Buffer, dequantize: bool = False) -> None:
         if dequantize and info.quantization is None:
             raise InvalidRequest(f"{info.name} has no quantization", "leave {dequantize} out")
         self.info = info
-        self._buffer = buffer
+        self.buffer = buffer
         self._array = info.view(buffer)
         self._quantization = info.quantization if dequantize else None
         self._positional: Array | None = None  # the axes as N, H, W, C, once `at` has been called
@@ -49,7 +58,7 @@ class Reader:
                 pass  # the long way finds the words for it
         value = self.item(self._point(coordinates, by_name))
         if self._positional is None and len(coordinates) == 4 and self._quantization is None:
-            self._positional = arranged(self.info, "NHWC").view(self._buffer)
+            self._positional = arranged(self.info, "NHWC").view(self.buffer)
         return value
 
     def item(self, index: tuple[int, ...]) -> Number:
@@ -60,24 +69,28 @@ class Reader:
             value = self._quantization.dequantize(box(self._array, index), index).item(0)
         return value
 
-    def gather(self, columns: Sequence[Array]) -> Array:
-        """Many elements, given one array of coordinates for each axis. Rank 0 gives its one."""
-        info, itemsize = self.info, self.info.dtype.itemsize
-        for axis, column in enumerate(columns):
-            # Seen as unsigned, a negative coordinate is too large: one pass finds both faults.
-            if (
-                column.size
-                and column.astype(np.int64, copy=False).view("u8").max() >= info.shape[axis]
-            ):
-                raise outside(info, axis, int(column.min() if column.min() < 0 else column.max()))
-        if not info.count:
-            return np.empty(0, self.dtype)
-        positions = np.full(len(columns[0]) if columns else 1, info.offset_bytes // itemsize)
-        for column, stride in zip(columns, info.strides_bytes, strict=True):
-            positions += column.astype(np.int64, copy=False) * (stride // itemsize)
-        items = np.frombuffer(self._buffer, info.dtype, info.size_bytes // itemsize)
-        values = items.take(positions, mode="clip")
-        return self._quantization.dequantize(values, columns) if self._quantization else values
+    def gather(
+        self,
+        points: ArrayLike,
+        axes: Axes | None = None,
+        *,
+        interpolate: Literal["linear"] | None = None,
+        outside: Outside | None = None,
+        **selection: Item,
+    ) -> Array:
+        """What lies at points on `axes`, by default the first: shape (points, the other axes).
+
+        Without `axes`, `points` may also be an array for every axis, as `np.nonzero` gives.
+        """
+        rows, axes = _rows_and_axes(self.info, points, axes)
+        options = GatherOptions(axes, Selection(selection), interpolate, outside)
+        gather = Gather(self.info, rows, options, self._quantization is not None)
+        return gather.into(np.empty(gather.shape, gather.dtype), self.buffer)
+
+    def reduce(self, op: Op, over: Axes | None = None, **selection: Item) -> Array:
+        """`op` over these axes, by default all. A quantized tensor counts by its real values."""
+        reduction = Reduction(self.info, op, over, Selection(selection))
+        return reduction.into(np.empty(reduction.shape, reduction.dtype), self.buffer)
 
     def block(self, block: Block) -> Array:
         """A box of the tensor. It may be a view of the buffer."""
@@ -92,14 +105,14 @@ class Reader:
         """A reader of other elements of the same buffer."""
         if info is self.info:
             return self
-        return Reader(info, self._buffer, self._quantization is not None)
+        return Reader(info, self.buffer, self._quantization is not None)
 
     def named(self, layout: str | None) -> Reader:
         """`layout` names the axes, if the tensor has no names of its own."""
         return self.over(named(self.info, layout))
 
     def dequantized(self) -> Reader:
-        return Reader(self.info, self._buffer, dequantize=True)
+        return Reader(self.info, self.buffer, dequantize=True)
 
     def select(self, selection: Selection, layout: str | None = None) -> Reader:
         """A part, with its axes in `layout`'s order. Axes that the selection picks stay gone."""
@@ -131,6 +144,55 @@ class View(Reader):
         if self._quantization is not None:
             stored = self._quantization.quantize(stored, index, self.info.dtype)
         self._array[index] = stored
+
+    def scatter(
+        self,
+        points: ArrayLike,
+        values: ArrayLike,
+        axes: Axes | None = None,
+        *,
+        cast: bool = False,
+        quantize: bool = False,
+        **selection: Item,
+    ) -> None:
+        """Write what `gather` would read. One bad point or value changes nothing.
+
+        Of equal points the last wins. An array of another dtype takes `cast` or `quantize`.
+        """
+        check_writable(self.info, self.info.may_overlap)
+        check_buffer_writable(self._array)
+        rows, axes = _rows_and_axes(self.info, points, axes)
+        quantize = quantize or self._quantization is not None
+        if not isinstance(values, np.ndarray):
+            values = from_lists(values, np.dtype(np.float64) if quantize else self.dtype)
+        options = ScatterOptions(axes, Selection(selection), cast, quantize)
+        scatter = Scatter(self.info, rows, values, options)
+        # All are converted first: any may be refused, or be a view of this very buffer.
+        converted, start = np.empty(math.prod(scatter.shape), self.info.dtype), 0
+        for block in scatter.rows():
+            converted[start : start + block.size] = block.reshape(-1)
+            start += block.size
+        target = scatter.target.view(self.buffer)
+        put_points(target, scatter.index, converted.reshape(scatter.shape))
+
+
+def _rows_and_axes(info: TensorInfo, points: Any, axes: Axes | None) -> tuple[Array, Axes]:
+    if axes is None and _is_one_array_an_axis(points, rank := len(info.shape)):
+        return _as_points(points or np.empty((0, 1), np.int64)).T, range(rank)
+    return _as_points(points), (0,) if axes is None else axes
+
+
+def _is_one_array_an_axis(points: object, rank: int) -> bool:
+    if not isinstance(points, list | tuple) or len(points) != rank:
+        return False
+    return all(isinstance(column, np.ndarray) and column.ndim == 1 for column in points)
+
+
+def _as_points(points: ArrayLike) -> Array:
+    try:
+        return np.asarray(points)
+    except ValueError:
+        raise InvalidRequest("every point takes the same number of coordinates") from None
 
 
 def check_buffer_writable(view: Array) -> None:

@@ -65,7 +65,7 @@ class Selection:
         if self.index is None:
             items: list[Item] = [_WHOLE] * len(info.shape)
             for letter, item in self.named.items():
-                if letter == "n" and info.layout and "N" not in info.layout:
+                if is_image_axis(info, letter):
                     check_only_image(info, item)
                 else:
                     items[axis_of(info, letter)] = item
@@ -117,14 +117,22 @@ def axis_of(info: TensorInfo, letter: str) -> int:
     return axis
 
 
-def check_only_image(info: TensorInfo, item: Item) -> None:
+def is_image_axis(info: TensorInfo, letter: str) -> bool:
     """A tensor without an N axis is one image, which n=0 names."""
+    return letter == "n" and bool(info.layout) and "N" not in (info.layout or "")
+
+
+def check_only_image(info: TensorInfo, item: Item) -> None:
     if item not in (0, _WHOLE):
-        raise OutOfBounds(f"{info.name} is one {info.layout} image, so n can only be 0")
+        raise only_one_image(info)
 
 
-def outside(info: TensorInfo, axis: int, position: int) -> OutOfBounds:
-    label, length = _label(info, axis), info.shape[axis]
+def only_one_image(info: TensorInfo) -> OutOfBounds:
+    return OutOfBounds(f"{info.name} is one {info.layout} image, so n can only be 0")
+
+
+def outside(info: TensorInfo, axis: int, position: float) -> OutOfBounds:
+    label, length = label_of(info, axis), info.shape[axis]
     runs = f"runs from 0 to {length - 1}" if length else "has length 0"
     return OutOfBounds(f"{label}={quoted(position)} is outside {info.name}, whose {label} {runs}")
 
@@ -135,10 +143,10 @@ def not_a_point(info: TensorInfo, axis: int) -> InvalidRequest:
         ways.insert(0, "each of " + ", ".join(info.layout.lower()))
     return InvalidRequest(
         f"at needs one integer for every axis of {info.name} {info.shape}, and has none for "
-        f"{_label(info, axis)}",
+        f"{label_of(info, axis)}",
         f"give {', or '.join(ways)}; for a slice, use {{read}}",
     )
 
 
-def _label(info: TensorInfo, axis: int) -> str:
+def label_of(info: TensorInfo, axis: int) -> str:
     return info.layout[axis].lower() if info.layout else f"index[{axis}]"
