@@ -79,7 +79,8 @@ def copy(target: Array, source: Array) -> None:
     order = _fastest_first(target)[::-1]
     target, source = target.transpose(order), source.transpose(order)
     if _fastest_first(source)[0] == source.ndim - 1:
-        _copy_runs(target, source)
+        target, source = _with_short_runs_as_items(target, source)
+        target[...] = source
     else:
         _transpose(target, source)
 
@@ -88,13 +89,13 @@ def _fastest_first(array: Array) -> list[int]:
     return sorted(range(array.ndim), key=lambda axis: abs(array.strides[axis]) or math.inf)
 
 
-def _copy_runs(target: Array, source: Array) -> None:
+def _with_short_runs_as_items(target: Array, source: Array) -> tuple[Array, Array]:
+    """A short run moves faster as one item."""
     run_bytes = target.shape[-1] * target.itemsize
     dense = target.strides[-1] == source.strides[-1] == target.itemsize
-    if run_bytes <= 256 and dense and target.dtype == source.dtype:
-        run = f"V{run_bytes}"  # a short run moves faster as one item
-        target, source = target.view(run), source.view(run)
-    target[...] = source
+    if 0 < run_bytes <= 256 and dense and target.dtype == source.dtype:
+        return target.view(f"V{run_bytes}")[..., 0], source.view(f"V{run_bytes}")[..., 0]
+    return target, source
 
 
 def _transpose(target: Array, source: Array) -> None:
@@ -153,15 +154,29 @@ def put_points(target: Array, index: Array, values: Array) -> None:
     for start in range(0, len(values), _POINTS_AT_ONCE):
         columns = index[:, start : start + _POINTS_AT_ONCE]
         rows = values[start : start + _POINTS_AT_ONCE]
-        positions = np.ravel_multi_index(tuple(columns), target.shape[: len(index)])
-        ordered = np.sort(positions)
-        if (ordered[1:] != ordered[:-1]).all():
-            target[tuple(columns)] = rows
-            continue
+        _put(target, columns, rows)
         # NumPy does not promise which of two assignments to one place is the one that stays.
-        _, from_end = np.unique(positions[::-1], return_index=True)
-        last = len(rows) - 1 - from_end
-        for tile in blocks((len(last), *rows.shape[1:]), _TILE_BYTES):
-            chosen, rest = last[tile[0]], tile[1:]
-            places: Any = (*columns[:, chosen], *rest)
-            target[places] = rows[(chosen, *rest)]
+        if len(last := _last_of_repeated(columns, target.shape)):
+            for tile in blocks((len(last), *rows.shape[1:]), _TILE_BYTES):
+                chosen = last[tile[0]]
+                rest: Any = (..., *tile[1:])
+                _put(target[rest], columns[:, chosen], rows[rest][chosen])
+
+
+def _put(target: Array, index: Array, rows: Array) -> None:
+    if target.ndim > len(index):
+        target, rows = _with_short_runs_as_items(target, rows)
+    target[tuple(index)] = rows
+
+
+def _last_of_repeated(index: Array, shape: Shape) -> Array:
+    """For each point that comes more than once, where it comes last."""
+    positions = np.ravel_multi_index(tuple(index), shape[: len(index)])
+    ordered = np.sort(positions)
+    is_first = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+    if is_first.all():
+        return np.empty(0, np.int64)
+    starts = np.flatnonzero(is_first)
+    last = np.maximum.reduceat(np.argsort(positions), starts)
+    repeated: Array = last[np.diff(starts, append=len(positions)) > 1]
+    return repeated

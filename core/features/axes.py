@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -24,7 +24,8 @@ def find_axes(tensor: TensorInfo, axes: Axes) -> list[int | None]:
     """Their numbers. None stands for the n of a tensor that is one image."""
     found: list[int | None]
     if not isinstance(axes, str):
-        found = [_numbered(tensor, operator.index(axis)) for axis in np.atleast_1d(axes)]
+        numbers = axes if isinstance(axes, Iterable) else [axes]
+        found = [_numbered(tensor, operator.index(axis)) for axis in numbers]
     elif _NUMBERS.fullmatch(text := axes.lower().replace(" ", "")):
         found = [_numbered(tensor, int(number)) for number in text.split(",")]
     elif _LETTERS.fullmatch(text):

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from core.blocks import Block, blocks
+from core.blocks import Block
 from core.cancellation import check_cancelled
 from core.dtypes import FLOAT8_E8M0, Array, Dtype
 from core.errors import InvalidRequest, quoted
@@ -66,14 +66,14 @@ class Gather:
     def _copy(self, rows: Rows, batch: slice, out: Array) -> None:
         split, quantization = self._split, self._split.tensor.quantization
         index, beyond = self._index(batch)
-        for block in blocks(out.shape, _BLOCK_ELEMENTS):
+        for block in rows.blocks(len(out), _BLOCK_ELEMENTS):
             check_cancelled()
             some, within = index[:, block[0]], block[1:]
             if quantization and self._dequantize:
                 stored = rows.take(some, within)
                 out[block] = quantization.dequantize(stored, split.scale_index(some, within))
             else:
-                rows.take(some, within, out[block])
+                rows.take_into(out[block], some, within)
             if beyond is not None:
                 self._zero(out[block], beyond[block[0]], some, within)
 

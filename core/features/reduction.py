@@ -110,8 +110,8 @@ class _Walk:
         lengths = tile_for([shape[axis] for axis in self._order], _BLOCK_ELEMENTS)
         self._tile = [lengths[self._order.index(axis)] for axis in range(len(shape))]
         self._order = self._working_order()
-        self._back = np.argsort(self._order).tolist()
-        self.may_overflow = split.part.dtype.name in ("float64", "complex128")
+        self._back = [self._order.index(axis) for axis in range(len(shape))]
+        self.may_overflow = split.part.dtype in (np.float64, np.complex128)
 
     def result_blocks(self) -> Iterator[Block]:
         return tiles(self._split.rest_shape, self._tile[len(self._split.named) :])
@@ -197,16 +197,27 @@ def _argmax(walk: _Walk, within: Block) -> Array:
     """As NumPy has it: the first NaN, or else the first of the largest."""
     pieces = walk.pieces(within)
     piece = next(pieces)
-    best, found, start = piece.reduced(np.maximum), _first_largest(piece), len(piece.values)
+    (found, best), start = _first_largest(piece), len(piece.values)
     for piece in pieces:
-        largest = piece.reduced(np.maximum)
+        position, largest = _first_largest(piece)
         better = ~(largest <= best) & (best == best)
-        if better.any():
-            found = np.where(better, start + _first_largest(piece), found)
-            best = np.where(better, largest, best)
+        np.copyto(found, start + position, where=better)
+        np.copyto(best, largest, where=better)
         start += len(piece.values)
     return found
 
 
-def _first_largest(piece: _Piece) -> Array:
-    return np.asarray(piece.values.argmax(axis=0))
+def _first_largest(piece: _Piece) -> tuple[Array, Array]:
+    """Its position along the first axis, and its value."""
+    values = piece.values
+    if values.strides[0] == values.itemsize:
+        position = values.argmax(axis=0, keepdims=True)
+        return position[0, ...], np.take_along_axis(values, position, 0)[0, ...]
+    # Along any other axis, argmax would transpose a copy and then take one short run at a time.
+    largest = piece.reduced(np.maximum)
+    matches = values == largest
+    if (largest != largest).any():
+        matches |= values != values
+    from_end = np.arange(len(values), 0, -1, dtype=np.min_scalar_type(len(values)))
+    first = (matches * from_end.reshape(-1, *[1] * largest.ndim)).max(axis=0)
+    return np.subtract(len(values), first, dtype=np.int64, out=...), largest

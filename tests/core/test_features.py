@@ -11,7 +11,7 @@ from scipy.ndimage import map_coordinates
 from core import Quantization, Reader, Selection, TensorError, View, define
 from core.cancellation import caller_is_gone
 from core.dtypes import DTYPES, FLOAT8_E8M0, SMALL_FLOATS
-from core.features import gather, interpolation, points, reduction, scatter
+from core.features import gather, interpolation, points, reduction, rows, scatter
 from tests.support import arrays
 from tests.support.api import assert_same, counting
 
@@ -20,6 +20,8 @@ from tests.support.api import assert_same, counting
 def rng(request, monkeypatch):
     if request.param != "whole":
         monkeypatch.setattr(points, "_POINTS_AT_ONCE", 4)
+        monkeypatch.setattr(rows, "_MANY_POINTS", 3)
+        monkeypatch.setattr(rows, "_CACHE_LINE_BYTES", 8)
         for module in (gather, interpolation, reduction, scatter):
             monkeypatch.setattr(module, "_BLOCK_ELEMENTS", 16)
     with warnings.catch_warnings(action="error"):
