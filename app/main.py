@@ -1,82 +1,129 @@
 """The ASGI application: `uvicorn app.main:app`, or `Tensorside(settings)`."""
 
+import re
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.routing import APIRoute
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.types import Receive, Scope, Send
+from fastapi.routing import iter_route_contexts
+from starlette.middleware import Middleware
+from starlette.types import Scope
 
 from app import VERSION, openapi
-from app.http.gateway import GUARDED, PATHS, Gateway
-from app.http.problems import MethodNotAllowed, problem, refusal_of_upgrade
-from app.http.responses import Answer
+from app.http.error_handlers import HANDLERS
+from app.http.middleware import ServiceMiddleware
+from app.http.route import TensorRoute
 from app.pages import add_pages
 from app.routes import ROUTERS
-from app.server.shortcuts import POINT_NOW, connection_of
 from app.service import Service
 from app.settings import Settings
-from core.errors import NotFound, quoted
+
+_ROUTE_WORD = re.compile(r"/v1/tensors/\{[^/]*\}/(?:.*/)?([^/]+)")
 
 
 class Tensorside(FastAPI):
-    """Without `settings`, they are read from the environment when the server starts it."""
+    """A FastAPI application, which takes FastAPI's own options too.
 
-    service: Service
+    Without `settings`, they are read from the environment when it starts.
+    """
 
-    def __init__(self, settings: Settings | None = None) -> None:
-        routes = [
-            route for router in ROUTERS for route in router.routes if isinstance(route, APIRoute)
-        ]
-        for route in routes:
-            route.operation_id = route.name
-        super().__init__(
-            title="tensorside",
-            version=VERSION,
-            description=openapi.DESCRIPTION,
-            openapi_tags=[{"name": tag, "description": text} for tag, text in openapi.TAGS.items()],
-            routes=list(routes),
-            docs_url=None,
-            redoc_url=None,
-            lifespan=Tensorside._running,
-            exception_handlers={HTTPException: _framework_problem, Exception: _framework_problem},
-        )
-        self._settings, self._gateway = settings, Gateway(routes)
+    def __init__(self, settings: Settings | None = None, **options: Any) -> None:
+        defaults: dict[str, Any] = {
+            "title": "tensorside",
+            "version": VERSION,
+            "description": openapi.DESCRIPTION,
+            "openapi_tags": openapi.tags(),
+            "docs_url": None,
+            "redoc_url": None,
+            "redirect_slashes": False,
+        }
+        options["exception_handlers"] = HANDLERS | (options.get("exception_handlers") or {})
+        super().__init__(**defaults | options)
+        self._settings, self._starting = settings, threading.Lock()
+        self._service: Service | None = None
+        self._added_lifespan = self.router.lifespan_context
+        self.router.lifespan_context = self._lifespan
+        # Innermost, so that added middleware sees every request, and CORS answers a preflight.
+        self.user_middleware.append(Middleware(ServiceMiddleware, lambda: self.service))
+        self._operations = self._add_operations()
         add_pages(self)
+        self._own_routes = None if options.get("routes") else list(self.routes)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            if connection_of(scope) is None and (refusal := refusal_of_upgrade(scope)):
-                return await refusal(scope, receive, send)
-            path = scope["path"].removeprefix(scope.get("root_path", ""))
-            if path.startswith(PATHS):
-                return await self._gateway.serve(self.service, path, scope, receive, send)
-            # The pages need no ranges, and Starlette refuses a bad one in plain text.
-            scope["headers"] = [pair for pair in scope["headers"] if pair[0] != b"range"]
-        return await super().__call__(scope, receive, send)
+    @property
+    def service(self) -> Service:
+        """It starts on first use, since a mounted application gets no lifespan events."""
+        if self._service is None:
+            with self._starting:
+                settings = self._settings or Settings()
+                self._service = self._service or Service(settings, self._operations)
+        return self._service
+
+    def close(self) -> None:
+        service, self._service = self._service, None
+        if service is not None:
+            service.close()
+
+    @cached_property
+    def route_words(self) -> set[str]:
+        """What may follow a tensor's name in a path, in the API's routes and in added ones."""
+        paths = [route.path or "" for route in iter_route_contexts(self.routes)]
+        return {found[1] for path in paths if (found := _ROUTE_WORD.fullmatch(path))}
+
+    def is_plain(self, scope: Scope) -> bool:
+        """Whether nothing has been added that has to see this request."""
+        return (
+            self._has_own_stack
+            and self.routes == self._own_routes
+            and "fastapi.telemetry" not in scope
+        )
 
     def openapi(self) -> dict[str, Any]:
-        return self.openapi_schema or openapi.finish(super().openapi(), GUARDED)
+        earlier, document = self.openapi_schema, super().openapi()
+        if document is not earlier:
+            openapi.finish(document, [r for r in self.routes if isinstance(r, TensorRoute)])
+        return document
+
+    @cached_property
+    def _has_own_stack(self) -> bool:
+        """Instrumentation puts its layers in without `add_middleware`, so look at the stack."""
+        if type(self) is not Tensorside or self.router.dependencies or self.max_body_size:
+            return False
+        layer: Any = self.middleware_stack
+        while layer is not self.router:
+            if not type(layer).__module__.startswith(("starlette.", "fastapi.", "app.http.")):
+                return False
+            layer = layer.app
+        return len(self.user_middleware) == 1
+
+    def _add_operations(self) -> list[str]:
+        """One by one: `include_router` would add a level of routing to every request."""
+        routes = [r for router in ROUTERS for r in router.routes if isinstance(r, TensorRoute)]
+        for route in routes:
+            self.router.add_api_route(
+                route.path,
+                route.operation,
+                route_class_override=TensorRoute,
+                methods=route.methods,
+                status_code=route.status_code,
+                tags=route.tags,
+                summary=route.summary,
+                response_description=route.response_description,
+                responses=route.responses,
+                openapi_extra=route.openapi_extra,
+            )
+        return [route.name for route in routes]
 
     @asynccontextmanager
-    async def _running(self) -> AsyncIterator[dict[str, Any]]:
-        self.service = Service(self._settings or Settings(), self._gateway.operations)
+    async def _lifespan(self, app: FastAPI) -> AsyncIterator[Any]:
         try:
-            yield {POINT_NOW: partial(self._gateway.point_now, self.service)}
+            self.service  # noqa: B018 (a bad setting or folder stops the start, not a request)
+            async with self._added_lifespan(app) as state:
+                yield state
         finally:
-            self.service.close()
-
-
-async def _framework_problem(request: Request, error: Exception) -> Answer:
-    if not isinstance(error, HTTPException):
-        return problem(error)
-    if error.status_code == 405:
-        return problem(MethodNotAllowed(request.method, "GET, HEAD"))
-    return problem(NotFound(f"there is no route {quoted(request.scope['path'])}; /docs lists them"))
+            self.close()
 
 
 app = Tensorside()

@@ -13,32 +13,39 @@ import threading
 import zlib
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from app.http.problems import STATUSES
+from core.operations.describing import StateCounter
 from core.storage import Store, disk
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
-_STATUSES = sorted({200, 201, 204, *STATUSES.values()})
+OTHER_OPERATION = "unknown"  # no route matched, or one that was added
+
+_STATUSES = [*(str(status.value) for status in HTTPStatus), "other"]
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0)
 
 # An operation's row: answers by status, requests by duration, then these three sums.
-_STATUS_AT = {status: at for at, status in enumerate(_STATUSES)}
+_STATUS_AT = {status.value: at for at, status in enumerate(HTTPStatus)}
 _BUCKETS_AT = len(_STATUSES)
-_SECONDS_AT, _RECEIVED_AT, _SENT_AT, _ROW = (_BUCKETS_AT + len(_BUCKETS) + n for n in (1, 2, 3, 4))
+_SECONDS_AT = _BUCKETS_AT + len(_BUCKETS) + 1
+_RECEIVED_AT = _SECONDS_AT + 1
+_SENT_AT = _RECEIVED_AT + 1
+_ROW = _SENT_AT + 1
 _LOCK_WAITS_AT, _LOCK_SECONDS_AT = -2, -1
 
 logger = logging.getLogger("tensorside")
 
 
 class Metrics:
-    def __init__(self, store: Store, operations: Sequence[str]) -> None:
-        self._store = store
+    def __init__(self, store: Store, states: StateCounter, operations: Sequence[str]) -> None:
+        self._store, self._states = store, states
+        operations = [OTHER_OPERATION, *operations]
         self._rows = {operation: at * _ROW for at, operation in enumerate(operations)}
         self._folder = Path(store.folder.path, "metrics")
         self._layout = f"{zlib.crc32(repr((operations, _STATUSES, _BUCKETS)).encode()):08x}"
@@ -55,7 +62,7 @@ class Metrics:
     def record(self, operation: str, status: int, seconds: float, received: int, sent: int) -> None:
         """Only the event loop calls this, so it needs no lock."""
         counts, row = self._counts, self._rows[operation]
-        counts[row + _STATUS_AT[status]] += 1.0
+        counts[row + _STATUS_AT.get(status, len(_STATUS_AT))] += 1.0
         counts[row + _BUCKETS_AT + bisect_left(_BUCKETS, seconds)] += 1.0
         counts[row + _SECONDS_AT] += seconds
         counts[row + _SENT_AT] += sent
@@ -68,9 +75,8 @@ class Metrics:
             self._counts[_LOCK_SECONDS_AT] += seconds
 
     def text(self) -> bytes:
-        from prometheus_client import (
-            generate_latest,
-        )  # not at start-up: most runs are never scraped
+        # Not at start-up: most runs are never scraped.
+        from prometheus_client import generate_latest
 
         return generate_latest(self)
 
@@ -91,7 +97,7 @@ class Metrics:
                 continue
             for status, count in zip(_STATUSES, row, strict=False):
                 if count:
-                    requests.add_metric([operation, str(status)], count)
+                    requests.add_metric([operation, status], count)
             counts = itertools.accumulate(row[_BUCKETS_AT:_SECONDS_AT])
             buckets = list(zip([*map(str, _BUCKETS), "+Inf"], counts, strict=True))
             latency.add_metric([operation], buckets, row[_SECONDS_AT])
@@ -103,6 +109,10 @@ class Metrics:
         space = self._store.space
         tensors, buffer_bytes, _ = self._store.catalog.totals()
         yield Gauge("tensorside_tensors", "Registered tensors.", tensors)
+        by_state = Gauge("tensorside_tensors_by_state", "Torn or damaged ones need a load.", labels=["state"])
+        for state, count in self._states.counts().items():
+            by_state.add_metric([state], count)
+        yield by_state
         yield Gauge("tensorside_buffer_bytes", "Of all buffers.", buffer_bytes)
         yield Gauge(
             "tensorside_staged_bytes", "Loads under way, or kept warm.", space.staged_bytes()

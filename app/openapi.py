@@ -1,15 +1,17 @@
-"""The OpenAPI document: what routes declare about bodies and answers, and the finishing touches.
+"""The OpenAPI document: what routes declare about bodies and responses, and the finishing touches.
 
-Answers are named by reference rather than as `response_model`, so that their schemas are built
+Parameters and responses are described here rather than by FastAPI, so that their schemas are built
 only when someone asks for the document.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
-from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
+from pydantic import TypeAdapter
 
+from app.access.policy import GUARDED_PATHS
 from app.http.problems import CODES_BY_STATUS, MEDIA_TYPE
+from app.http.route import TensorRoute
 from app.schemas.responses import Problem
 
 Document = dict[str, Any]
@@ -37,13 +39,24 @@ TAGS = {
     "Whole models": "Many tensors in one call, all or none.",
     "Raw buffers": "Every byte, padding included.",
     "Delete": "Mappings that neighbours hold stay valid, and are marked as deleted.",
-    "Operate": "Probes and metrics.",
+    "Operate": "Probes, status and metrics.",
 }
 BYTES = {"schema": {"type": "string", "format": "binary"}}
-VERSION_HEADER = {"Tensor-Version": {"schema": {"type": "integer"}, "description": "The one read."}}
+STAMP_HEADERS = {
+    "Tensor-Id": {"schema": {"type": "integer"}, "description": "Of the tensor that was read."},
+    "Tensor-Version": {"schema": {"type": "integer"}, "description": "The one read."},
+}
 
 _FORM = {"schema": {"type": "object", "properties": {"file": BYTES["schema"]}}}
 _COMMON_ERRORS = (401, 403, 422, 500, 503)
+_NAME = {
+    "name": "name",
+    "in": "path",
+    "required": True,
+    "description": "1 to 255 printable characters; `/` is one of them.",
+    "schema": {"type": "string", "minLength": 1, "maxLength": 255},
+    "example": "conv1",
+}
 _CONV1 = {
     "name": "conv1",
     "id": 1,
@@ -57,19 +70,27 @@ _CONV1 = {
     "contiguous": True,
     "read_only": False,
     "version": 1,
+    "state": "ready",
+    "modified": "2027-01-05T09:30:00.123456Z",
+    **dict.fromkeys(["expires", "source"]),
     "path": "/dev/shm/tensors/buffers/5f0c9a7e41d2b368",
     "shm_key": "/tensorside-5f0c9a7e41d2b368",
 }
-_EXAMPLE_ANSWERS = {
+_EXAMPLE_RESPONSES = {
     "Descriptor": _CONV1,
     "Element": {"value": 0.25, "version": 1},
     "Elements": {"values": [0.25, "NaN", -1.5], "version": 1},
     "Data": {"dtype": "float32", "shape": [1, 2], "values": [[0.25, "NaN"]], "version": 1},
 }
-_models: dict[str, type[BaseModel]] = {}
+_models: dict[str, type] = {}
 
 
-def json_of(model: type[BaseModel], **examples: object) -> Document:
+def tags() -> list[Document]:
+    return [{"name": tag, "description": text} for tag, text in TAGS.items()]
+
+
+def json_of(model: type, **examples: object) -> Document:
+    """`model` is a pydantic model or a TypedDict."""
     _models[model.__name__] = model
     media: Document = {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}
     if examples:
@@ -87,37 +108,70 @@ def gives(
     description: str, content: Document, *statuses: int, headers: Document | None = None
 ) -> dict[int | str, Document]:
     """A 200, with the errors that the route has beyond those of every route."""
-    answer = {"description": description, "content": content, "headers": headers or {}}
-    return {200: answer, **errors(*statuses)}
+    response = {"description": description, "content": content, "headers": headers or {}}
+    return {200: response, **errors(*statuses)}
 
 
 def errors(*statuses: int) -> dict[int | str, Document]:
     return {status: _error(status) for status in statuses}
 
 
-def finish(document: Document, guarded: tuple[str, ...]) -> Document:
-    template = "#/components/schemas/{model}"
-    _, schemas = models_json_schema(
-        [(m, "validation") for m in _models.values()], ref_template=template
+def finish(document: Document, routes: Iterable[TensorRoute]) -> None:
+    """What added routes have put into the document stays."""
+    for route in routes:
+        for method in route.methods or ():
+            _finish_operation(document["paths"][route.path][method.lower()], route)
+    _, schemas = TypeAdapter.json_schemas(
+        [(name, "validation", TypeAdapter(model)) for name, model in _models.items()],
+        ref_template="#/components/schemas/{model}",
     )
-    for model, example in _EXAMPLE_ANSWERS.items():
+    for schema in schemas["$defs"].values():
+        for field in schema.get("properties", {}).values():
+            field.pop("default", None)  # openapi-typescript would make the field required
+    for model, example in _EXAMPLE_RESPONSES.items():
         schemas["$defs"][model]["examples"] = [example]
+    components = document.setdefault("components", {})
+    components.setdefault("schemas", {}).update(schemas["$defs"])
     bearer = {"type": "http", "scheme": "bearer", "description": "`tensorside token` prints it."}
-    document["components"] = {"schemas": schemas["$defs"], "securitySchemes": {"token": bearer}}
-    for path, operations in document["paths"].items():
-        for operation in operations.values():
-            common = _COMMON_ERRORS if path.startswith(guarded) else (422,)
-            answers = operation["responses"] | {str(status): _error(status) for status in common}
-            for answer in answers.values():  # FastAPI adds untyped JSON to each, even to a PNG
-                if answer.get("content", {}).get("application/json") == {"schema": {}}:
-                    del answer["content"]["application/json"]
-            operation["responses"] = dict(sorted(answers.items()))
-            if path.startswith(guarded):
-                operation["security"] = [{"token": []}, {}]
-            for parameter in operation.get("parameters", []):
-                _simplify(parameter)
-            operation.get("parameters", []).sort(key=_prominence)
-    return document
+    components.setdefault("securitySchemes", {})["token"] = bearer
+
+
+def _finish_operation(operation: Document, route: TensorRoute) -> None:
+    named, guarded = "{name}" in route.path, route.path.startswith(GUARDED_PATHS)
+    statuses = [*_COMMON_ERRORS, 412] if guarded else [422]
+    if named:
+        statuses.append(409)
+    responses = operation["responses"] | {str(status): _error(status) for status in statuses}
+    for response in responses.values():  # FastAPI adds untyped JSON to each, even to a PNG
+        if response.get("content", {}).get("application/json") == {"schema": {}}:
+            del response["content"]["application/json"]
+    operation["responses"] = dict(sorted(responses.items()))
+    if guarded:
+        operation.setdefault("security", [{"token": []}, {}])
+    ours = sorted(_query_parameters(route), key=_prominence)
+    if named:
+        ours.insert(0, _NAME)
+    names = {parameter["name"] for parameter in ours}
+    added = [given for given in operation.get("parameters", []) if given["name"] not in names]
+    operation["parameters"] = ours + added
+
+
+def _query_parameters(route: TensorRoute) -> Iterable[Document]:
+    """A parameter is left out, never null; and Swagger UI fills in only `example`."""
+    model = route.query_model.model_json_schema()
+    for name, schema in model["properties"].items():
+        schema.update(schema.pop("anyOf", [{}])[0])
+        if "$ref" in schema:
+            schema = model["$defs"][schema.pop("$ref").rpartition("/")[2]] | schema
+        schema.pop("title", None)
+        if schema.get("default") is None:
+            schema.pop("default", None)
+        parameter = {"name": name, "in": "query", "required": name in model.get("required", ())}
+        if description := schema.pop("description", None):
+            parameter["description"] = description
+        if examples := schema.pop("examples", None):
+            parameter["example"] = examples[0]
+        yield parameter | {"schema": schema}
 
 
 def _error(status: int) -> Document:
@@ -125,20 +179,10 @@ def _error(status: int) -> Document:
     return {"description": codes, "content": {MEDIA_TYPE: json_of(Problem)["application/json"]}}
 
 
-def _simplify(parameter: Document) -> None:
-    """A parameter is left out, never null; and Swagger UI fills in only `example`."""
-    schema = parameter["schema"]
-    schema.update(schema.pop("anyOf", [{}])[0])
-    for repeated in ("title", "description"):
-        schema.pop(repeated, None)
-    if examples := schema.pop("examples", None):
-        parameter["example"] = examples[0]
-
-
 def _prominence(parameter: Document) -> int:
-    """The name, then what is filled in, then the rest. Axis letters stay together."""
-    if parameter["in"] == "path":
-        return 0
+    """What is filled in, then the axis letters, then the rest, and conditions last."""
     if len(parameter["name"]) == 1 or parameter["name"] == "index":
-        return 2
-    return 1 if "example" in parameter else 3
+        return 1
+    if parameter["name"].startswith("if_"):
+        return 3
+    return 0 if "example" in parameter else 2

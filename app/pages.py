@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.staticfiles import StaticFiles
+from starlette.types import Scope
 
 _STATIC = Path(__file__).with_name("static")
 _PAGES = {"/": "viewer/index.html", "/docs": "swagger/index.html"}
@@ -17,7 +18,16 @@ _HEADERS = {
 }
 
 
+def _drop_range(scope: Scope) -> None:
+    """The pages need no ranges, and Starlette refuses a bad one in plain text."""
+    scope["headers"] = [pair for pair in scope["headers"] if pair[0] != b"range"]
+
+
 class _Files(StaticFiles):
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        _drop_range(scope)
+        return await super().get_response(path, scope)
+
     def file_response(self, *arguments: Any, **keywords: Any) -> Response:
         response = super().file_response(*arguments, **keywords)
         response.headers.update(_HEADERS)
@@ -27,7 +37,8 @@ class _Files(StaticFiles):
 def add_pages(app: FastAPI) -> None:
     for path, file in _PAGES.items():
 
-        async def page(_: Request, file: str = file) -> FileResponse:
+        async def page(request: Request, file: str = file) -> FileResponse:
+            _drop_range(request.scope)
             return FileResponse(_STATIC / file, headers=_HEADERS)
 
         app.add_route(path, page, include_in_schema=False)

@@ -1,19 +1,27 @@
 """Every setting, as a flag of `tensorside serve` and as TENSORSIDE_<NAME>."""
 
+import difflib
+import os
 import re
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, ValidationInfo, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from core.limits import Limits
 
 ENV_PREFIX = "TENSORSIDE_"
 
+TOKEN_PATTERN = re.compile("[!-~]+")
+
 _NO_GROUP = 2**32 - 1
+# The client's, and those that Kubernetes sets for each Service whose name starts with tensorside.
+_NOT_OURS = re.compile(
+    r"TENSORSIDE_(URL|(\w+_)?(SERVICE_HOST|SERVICE_PORT\w*|PORT|PORT_\d+_(TCP|UDP|SCTP)\w*))"
+)
 
 
 def _with_whole_unit(size: object) -> object:
@@ -47,13 +55,21 @@ class Settings(BaseSettings):
         None, description="bytes for all buffers and staged loads, such as 8GiB"
     )
     token: str | None = Field(None, repr=False, description="bearer token for /v1 and /metrics")
+    read_token: str | None = Field(None, repr=False, description="bearer token that only reads")
+    token_file: Path | None = Field(
+        None, description="one token a line, with ' read' after those that only read"
+    )
     source: str | None = Field(None, description="folder or s3:// prefix that source= reads")
     preload: bool = Field(False, description="load all of the source at start")
     share_group: str | None = Field(
         None, description="group, by name or number, that may map buffers and use the socket"
     )
     access_log: bool = Field(False, description="log each request")
+    log_format: Literal["text", "json"] = Field("text", description="text or json")
+    root_path: str = Field("", description="prefix under which a proxy serves it, such as /tensors")
+    app: str = Field("app.main:app", description="an extended application, as module:attribute")
 
+    max_memory: Bytes = Field(ByteSize(1 << 30), description="what a worker's requests hold at once")
     max_tensor_bytes: Bytes = Field(ByteSize(Limits.tensor_bytes), description="one tensor")
     max_header_bytes: Bytes = Field(ByteSize(Limits.header_bytes), description="a .npy header")
     max_safetensors_header_bytes: Bytes = Field(
@@ -83,7 +99,7 @@ class Settings(BaseSettings):
             del given["port"]
         return given
 
-    @field_validator("host", "uds", "data_dir", "token", "source", mode="before")
+    @field_validator("host", "uds", "data_dir", "token", "read_token", "token_file", "source", mode="before")
     @classmethod
     def _not_empty(cls, value: object) -> object:
         """--source "$UNSET" would otherwise serve the working folder."""
@@ -91,11 +107,11 @@ class Settings(BaseSettings):
             raise ValueError("it is empty; give a value, or leave it out")
         return value
 
-    @field_validator("token")
+    @field_validator("token", "read_token")
     @classmethod
     def _fits_a_header(cls, token: str | None) -> str | None:
         """A secret kept in a file often ends in a newline, which no client can send."""
-        if token is not None and not re.fullmatch("[!-~]+", token := token.strip()):
+        if token is not None and not TOKEN_PATTERN.fullmatch(token := token.strip()):
             raise ValueError("use only ASCII letters, digits and punctuation, with no space")
         return token
 
@@ -111,7 +127,24 @@ class Settings(BaseSettings):
         except KeyError:
             raise ValueError(f"there is no group named {group}") from None
 
-    @field_validator("data_dir", "uds")
+    @field_validator("read_token")
+    @classmethod
+    def _not_the_token(cls, read_token: str | None, given: ValidationInfo) -> str | None:
+        if read_token is not None and read_token == given.data.get("token"):
+            raise ValueError("it is the same as the token that writes; choose another")
+        return read_token
+
+    @field_validator("root_path")
+    @classmethod
+    def _path_prefix(cls, prefix: str) -> str:
+        prefix = prefix.rstrip("/")
+        if not re.fullmatch(r"(/[\w.~-]+)*", prefix, re.ASCII):
+            raise ValueError("give a path such as /tensors, of letters, digits and . _ ~ -")
+        if prefix in ("/v1", "/static"):
+            raise ValueError("the service's own paths begin so; choose another")
+        return prefix
+
+    @field_validator("data_dir", "uds", "token_file")
     @classmethod
     def _absolute(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().absolute()
@@ -123,3 +156,16 @@ class Settings(BaseSettings):
     @property
     def group(self) -> int | None:
         return None if self.share_group is None else int(self.share_group)
+
+
+def unknown_variables() -> list[str]:
+    """A warning for each TENSORSIDE_* that sets nothing: a misspelt token leaves none."""
+    known = [ENV_PREFIX + name.upper() for name in Settings.model_fields]
+    warnings = []
+    for variable in sorted(os.environ):
+        upper = variable.upper()
+        if upper.startswith(ENV_PREFIX) and upper not in known and not _NOT_OURS.fullmatch(upper):
+            nearest = difflib.get_close_matches(upper, known, n=1, cutoff=0.85)
+            guess = f"; did you mean {nearest[0]}?" if nearest else ""
+            warnings.append(f"{variable!r} is no setting, and is ignored{guess}")
+    return warnings

@@ -38,11 +38,11 @@ def named(info: TensorInfo, layout: str | None) -> TensorInfo:
 
 
 def check_own_order(info: TensorInfo, layout: str | None) -> None:
-    """Whoever gives positions and another layout means them in that order, which they are not."""
+    """Whoever states another layout for a point would get another element than they expect."""
     if layout is not None and info.layout not in (None, layout):
         raise InvalidRequest(
-            f"positions are in {info.name}'s own order, {info.layout}, not in layout={layout}",
-            "leave {layout=} out, or give the coordinates by axis name",
+            f"{info.name} has the layout {info.layout}, not {layout}",
+            "leave {layout=} out: axis names work in any stored order, and positions in its own",
         )
 
 

@@ -14,22 +14,22 @@ import numpy as np
 
 from core.blocks import Block, block_shape, blocks, box, copy
 from core.casting import cast, check_plain_cast, is_plain_cast
-from core.definition import define
 from core.dtypes import SMALL_FLOATS, Array, Dtype, as_bytes, is_float
 from core.errors import DtypeMismatch, InvalidRequest, UnsupportedDtype
 from core.formats.array_file import ArrayFile
 from core.formats.npy import open_npy
 from core.formats.stream import Stream
 from core.hints import term
-from core.layout import fitted, parse_layout, shape_for_layout
+from core.layout import fitted, parse_layout
 from core.limits import Limits
+from core.quantization import Quantization
 from core.reader import check_buffer_writable, check_writable
 from core.selection import Selection
 from core.tensor import Buffer, TensorInfo
 
 _OR_REPLACE = ", or load with {replace} to register the name anew"
 _BLOCK_BYTES = 512 << 10
-_SCATTERED_BLOCK_BYTES = 32 << 20  # a transposing copy needs many rows at once to be fast
+_SCATTERED_BLOCK_BYTES = 8 << 20  # a transposing copy needs many rows at once to be fast
 
 
 class LoadOptions(NamedTuple):
@@ -39,7 +39,7 @@ class LoadOptions(NamedTuple):
     cast: bool = False
     quantize: bool = False
     replace: bool = False
-    if_version: int | None = None
+    quantization: Quantization | None = None  # of a new tensor; one that exists must have it
 
 
 @dataclass(slots=True)
@@ -102,7 +102,12 @@ class Payload:
 
 
 def plan_load(file: ArrayFile, tensor: TensorInfo, options: LoadOptions) -> Payload:
-    dtype = element_dtype(file, options.dtype, tensor)
+    dtype = element_dtype(file, options.dtype, tensor, options.cast)
+    if options.quantization not in (None, tensor.quantization):
+        raise DtypeMismatch(
+            f"{tensor.name} is not registered with the quantization that comes with the file",
+            "add {replace} to register the name anew",
+        )
     if not options.selection.is_everything:
         tensor = tensor.select(options.selection.picks(tensor))
     _check_dtypes(dtype, tensor, options)
@@ -115,30 +120,32 @@ def plan_load(file: ArrayFile, tensor: TensorInfo, options: LoadOptions) -> Payl
     )
 
 
-def tensor_for(file: ArrayFile, options: LoadOptions, name: str) -> TensorInfo:
-    """The dense tensor that a file describes. It has a layout only if the options give one."""
-    dtype = options.dtype or element_dtype(file, None, None)
-    shape = shape_for_layout(file.shape, options.layout) if options.layout else file.shape
-    return define(dtype, shape, layout=options.layout, name=name)
-
-
-def element_dtype(file: ArrayFile, stated: Dtype | None, tensor: TensorInfo | None) -> Dtype:
-    """np.save writes bfloat16 and float8 as void: the caller or the tensor says which it is."""
-    if not is_void(file.dtype):
-        return file.dtype
+def element_dtype(
+    file: ArrayFile, stated: Dtype | None, tensor: TensorInfo | None, cast: bool = False
+) -> Dtype:
+    """A small float is saved as void, or as its bits: the caller or the tensor says which it is."""
     candidates = [dtype for dtype in SMALL_FLOATS if dtype.itemsize == file.dtype.itemsize]
+    if not is_void(file.dtype):
+        if stated is None or cast or file.dtype.kind != "u" or stated not in candidates:
+            return file.dtype
+        if not file.dtype.isnative:
+            raise UnsupportedDtype(f"big-endian {stated} is not supported; save it little-endian")
+        return stated
     meant = tensor.dtype if stated is None and tensor is not None else stated
-    if meant in candidates:
+    if meant is not None and meant in candidates:
         return meant
-    what = f"the file's dtype is V{file.dtype.itemsize}, which is how np.save writes "
-    what += " and ".join(dtype.name for dtype in candidates)
-    what += " (the file cannot tell which)" * (len(candidates) > 1)
+    what = f"the file's dtype is V{file.dtype.itemsize}, which is how np.save writes bfloat16"
+    if file.dtype.itemsize == 1:
+        what = (
+            "the file's dtype is V1, which is how np.save writes any one-byte type of ml_dtypes "
+            "(float8, float6, float4, int4, int2 and more; convert all but float8 before saving)"
+        )
     choice = " or ".join(term("dtype", dtype) for dtype in candidates)
     if tensor is not None and stated is None:
         raise DtypeMismatch(
             f"{what}, but {tensor.name} is {tensor.dtype}", f"add {choice}, and {{cast}}"
         )
-    raise UnsupportedDtype(what, f"say so with {choice}, or register the name first")
+    raise UnsupportedDtype(what, f"say what it holds with {choice}, or register the name first")
 
 
 def is_void(dtype: Dtype) -> bool:
@@ -155,11 +162,24 @@ def _check_dtypes(dtype: Dtype, tensor: TensorInfo, options: LoadOptions) -> Non
     if dtype == tensor.dtype or options.cast or options.quantize:
         return
     if dtype.newbyteorder("<") != tensor.dtype:
-        option = "{quantize}" if tensor.quantization and is_float(dtype) else "{cast}"
         raise DtypeMismatch(
             f"the file holds {dtype.name}, but {tensor.name} is {tensor.dtype}",
-            f"add {option} to convert it",
+            _conversion_hint(dtype, tensor),
         )
+
+
+def _conversion_hint(dtype: Dtype, tensor: TensorInfo) -> str:
+    if tensor.quantization and is_float(dtype):
+        return "add {quantize} to convert it"
+    if dtype.kind in "iu" and is_float(tensor.dtype) and dtype.itemsize == tensor.dtype.itemsize:
+        if tensor.dtype not in SMALL_FLOATS:
+            as_bits = f"save the array's view as {tensor.dtype}"
+        elif dtype.kind == "u":
+            as_bits = f"add {term('dtype', tensor.dtype)}"
+        else:
+            as_bits = f"save its view as u{dtype.name}, and add {term('dtype', tensor.dtype)}"
+        return f"if those are bit patterns, {as_bits}; only if they are numbers, add {{cast}}"
+    return "add {cast} to convert it"
 
 
 class NumPyBinLoader:

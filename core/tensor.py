@@ -7,7 +7,7 @@ Padding, sub-tensors, selections and layouts only change these numbers; none of 
 import math
 import mmap
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -111,7 +111,7 @@ class TensorInfo:
         quantization = self.quantization
         if quantization is not None and quantization.axis is not None:
             moved = axes.index(quantization.axis) if quantization.axis in axes else None
-            quantization = Quantization(quantization.scales, quantization.zero_points, moved)
+            quantization = replace(quantization, axis=moved)
         return self._with(shape, strides, self.offset_bytes, layout, quantization)
 
     def transposed(self) -> TensorInfo:

@@ -1,1 +1,1 @@
-"""The road of a request: connection, gateway, query, body, answer. No route is defined here."""
+"""From ASGI to a route and back: middleware, routing, queries, bodies, responses and errors."""

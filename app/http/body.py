@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from starlette.types import Receive, Scope
+from starlette.requests import ClientDisconnect, Request
 
-from app.server.shortcuts import body_pieces, connection_of
+from app.http.exchange import Exchange
 from core.errors import BadFile
 
 _BATCH_BYTES = 2 << 20  # for each time that the reading thread wakes
@@ -34,69 +34,67 @@ class Chunks:
 
 
 class Body:
-    def __init__(self, scope: Scope, receive: Receive, stall_seconds: float) -> None:
-        self._scope, self._receive, self._stall_seconds = scope, receive, stall_seconds
-        headers = dict(scope["headers"])
-        self.content_type: bytes = headers.get(b"content-type", b"")
-        chunked = b"transfer-encoding" in headers
-        self.size = None if chunked else int(headers.get(b"content-length", 0))
-        self.received = 0
-        self.ended = self.size == 0
-        self._lost = False
+    def __init__(self, request: Request, exchange: Exchange) -> None:
+        self._request, self._exchange = request, exchange
+        self._stall_seconds = exchange.service.limits.stall_seconds
+        self.size = exchange.body_bytes
+        self._received, self._ended = 0, self.size == 0
+        self._pieces = request.stream()  # it repeats a body that a dependency has read
         self._chunks = Chunks()
         self._socket: socket.socket | None = None
         self._loop = asyncio.get_running_loop()
 
     async def chunks(self, at_least: int) -> list[bytes]:
         """That many bytes or more, unless the body ends first."""
-        chunks, wanted = [], self.received + at_least
-        while not self.ended and self.received < wanted:
+        chunks, wanted = [], self._received + at_least
+        while not self._ended and self._received < wanted:
             try:
                 async with asyncio.timeout(self._stall_seconds):
-                    message = await self._receive()
+                    piece = await anext(self._pieces)
             except TimeoutError:
                 raise self._lose(stalled=True) from None
-            if message["type"] != "http.request":
-                raise self._lose(stalled=False)
-            chunks += (pieces := body_pieces(self._scope, message))
-            self.received += sum(map(len, pieces))
-            self.ended = not message.get("more_body") or self.received == self.size
+            except ClientDisconnect:
+                raise self._lose(stalled=False) from None
+            chunks.append(piece)
+            self._received += len(piece)
+            self._ended = not piece or self._received == self.size
+        if self._ended:
+            await self._pieces.aclose()
         return chunks
-
-    async def drain(self) -> None:
-        """Most clients read no answer until they have sent everything."""
-        with suppress(BadFile):
-            while not (self.ended or self._lost):
-                await self.chunks(1)
 
     @contextmanager
     def lent_to_thread(self, arrived: list[bytes]) -> Iterator[None]:
         """Inside this, one thread may call `readinto`. `arrived` was received just now."""
         self._chunks = Chunks(arrived)
-        connection = connection_of(self._scope)
-        if connection is not None and self.size is not None and not self.ended:
-            self._socket = connection.lend_socket()
+        connection = self._exchange.connection
+        if connection is not None and self.size is not None and not self._ended:
+            self._socket = connection.lend_socket(self._request.scope)
         try:
             yield
         except asyncio.CancelledError:
-            self._lost = True
+            self._exchange.abandoned = True
             if self._socket is not None:
                 with suppress(OSError):
                     self._socket.shutdown(socket.SHUT_RDWR)  # wakes the thread
             raise
         finally:
-            if connection is not None and self._socket is not None and not self._lost:
+            if connection is not None and self._socket is not None and not self._exchange.abandoned:
                 self._socket.close()
-                connection.take_socket_back(self.ended)
+                connection.take_socket_back(self._ended)
 
     def readinto(self, buffer: memoryview, /) -> int:
-        if (count := self._chunks.readinto(buffer)) or self.ended:
+        if (count := self._chunks.readinto(buffer)) or self._ended:
             return count
         if self._socket is not None and self.size is not None:
-            return self._read_socket(self._socket, buffer[: self.size - self.received])
-        batch = asyncio.run_coroutine_threadsafe(self.chunks(_BATCH_BYTES), self._loop)
+            return self._read_socket(self._socket, buffer[: self.size - self._received])
+        batch = asyncio.run_coroutine_threadsafe(self._next_batch(), self._loop)
         self._chunks = Chunks(batch.result())
         return self._chunks.readinto(buffer)
+
+    async def _next_batch(self) -> list[bytes]:
+        chunks = await self.chunks(_BATCH_BYTES)
+        self._exchange.watch()
+        return chunks
 
     def _read_socket(self, sock: socket.socket, buffer: memoryview) -> int:
         while True:
@@ -111,13 +109,14 @@ class Body:
             if not count:
                 sock.close()
                 raise self._lose(stalled=count is None)
-            self.received += count
-            self.ended = self.received == self.size
+            self._received += count
+            self._ended = self._received == self.size
+            self._exchange.count_received(count)
             return count
 
     def _await_batch(self, sock: socket.socket) -> bool:
         """Waking for each segment costs a fast sender a third of its time."""
-        wanted = min((self.size or 0) - self.received, _BATCH_BYTES)
+        wanted = min((self.size or 0) - self._received, _BATCH_BYTES)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, wanted)
         try:
             return _readable(sock, _BATCH_SECONDS)
@@ -125,10 +124,10 @@ class Body:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
 
     def _lose(self, stalled: bool) -> BadFile:
-        self._lost = True
+        self._exchange.abandoned = True
         what = f"stood still for {self._stall_seconds:g} s" if stalled else "was broken off"
         total = "" if self.size is None else f" of {self.size}"
-        return BadFile(f"the upload {what} after {self.received}{total} bytes; send it again")
+        return BadFile(f"the upload {what} after {self._received}{total} bytes; send it again")
 
 
 def _readable(sock: socket.socket, seconds: float) -> bool:

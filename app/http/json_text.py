@@ -13,22 +13,26 @@ from core.dtypes import Array, widened
 from core.errors import InvalidRequest, ValueOutOfRange, quoted
 from core.formats.stream import Stream
 from core.limits import MAX_RANK, Limits, check_limit
+from core.memory import reserve_memory
 from core.tensor import Shape
 from core.values import Rounded
 
 _VALUES_AT_ONCE = 16_384
 _LISTS_A_VALUE = 4
+_PARSED_BYTES_A_BYTE = 16
+_TEXT_BYTES_A_VALUE = 64  # some 20 characters, in up to three copies
 _NON_FINITE = np.array([b'"NaN"', b'"Infinity"', b'"-Infinity"'], object)
 
 
 def read_json(stream: Stream, limits: Limits) -> Any:
     """Under any content type, since `curl -d` sends a form's."""
-    way_out = "send points as a .npy, or raise --max-json-bytes"
+    way_out = "send points as a .npy, or raise {max_json_bytes}"
     check_limit(stream.size or 0, limits.json_bytes, "bytes of JSON", way_out)
     text = stream.read(limits.json_bytes + 1 if stream.size is None else stream.size)
     check_limit(len(text), limits.json_bytes, "or more bytes of JSON", way_out)
     parts = text.count(b"[") + text.count(b"{") + text.count(b'"')  # each becomes a Python object
     check_limit(parts - 128, limits.json_values, "lists and strings in JSON", "send a .npy")
+    reserve_memory(len(text) * _PARSED_BYTES_A_BYTE)
     try:
         return json.loads(text, object_pairs_hook=_unrepeated, parse_float=_finite)
     except (ValueError, RecursionError) as error:
@@ -41,6 +45,7 @@ def check_json_values(shape: Shape, limits: Limits, way_out: str) -> None:
     check_limit(lists_or_values, limits.json_values, "values in a JSON answer", way_out)
     lists = sum(math.prod(shape[:depth]) for depth in range(len(shape)))
     check_limit(lists, _LISTS_A_VALUE * limits.json_values + MAX_RANK, "nested lists", way_out)
+    reserve_memory(lists_or_values * _TEXT_BYTES_A_VALUE)
 
 
 def json_values(array: Array) -> orjson.Fragment:

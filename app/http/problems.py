@@ -1,16 +1,14 @@
 """Every error as application/problem+json (RFC 9457), mapped in one place."""
 
-import logging
 from http import HTTPStatus
 
 import orjson
-from starlette.types import Scope
 
 from app.http.hints import detail_of
-from app.http.responses import Answer
-from core.errors import InvalidRequest, TensorError
-from core.storage.disk import shortage
+from app.http.responses import Response
+from core.errors import PreconditionFailed, TensorError
 
+INTERNAL_FAULT = "the service met a fault of its own, which its log describes"
 MEDIA_TYPE = "application/problem+json"
 
 CODES_BY_STATUS = {
@@ -19,6 +17,8 @@ CODES_BY_STATUS = {
     403: ["forbidden"],
     404: ["not_found"],
     405: ["method_not_allowed"],
+    408: ["cancelled"],
+    412: ["conflict"],  # of If-Match and If-None-Match; any other conflict is 409
     409: ["conflict", "in_use", "not_loaded", "read_only", "torn"],
     413: ["too_large"],
     422: [
@@ -38,8 +38,6 @@ STATUSES = {code: status for status, codes in CODES_BY_STATUS.items() for code i
 
 _HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
 
-logger = logging.getLogger("tensorside")
-
 
 class MethodNotAllowed(TensorError):
     code = "method_not_allowed"
@@ -52,28 +50,13 @@ class MethodNotAllowed(TensorError):
         self.allowed = allowed
 
 
-def refusal_of_upgrade(scope: Scope) -> Answer | None:
-    """Plain uvicorn drops the body of a request with Upgrade, and parses it as the next request."""
-    names = {name for name, _ in scope["headers"]}
-    if b"upgrade" not in names or names.isdisjoint((b"content-length", b"transfer-encoding")):
-        return None
-    way_out = "send plain HTTP/1.1 (curl --http1.1), or run `tensorside serve`"
-    answer = problem(InvalidRequest(f"uvicorn loses a body that comes with Upgrade; {way_out}"))
-    answer.raw_headers.append((b"connection", b"close"))
-    return answer
-
-
-def problem(error: Exception, status: int | None = None) -> Answer:
-    known = error if isinstance(error, TensorError) else shortage(error)
-    if known is None or known.code == "internal":
-        logger.error("a request failed", exc_info=error)
-    known = known or TensorError("the service met a fault of its own, which its log describes")
-    status = status or STATUSES[known.code]
+def problem(error: TensorError, status: int | None = None) -> Response:
+    status = status or (412 if isinstance(error, PreconditionFailed) else STATUSES[error.code])
     headers = [(b"content-type", MEDIA_TYPE.encode()), *_HEADERS.get(status, [])]
-    if isinstance(known, MethodNotAllowed):
-        headers.append((b"allow", known.allowed.encode()))
-    body = {"status": status, "title": HTTPStatus(status).phrase, **explanation(known)}
-    return Answer(orjson.dumps(body), headers, status)
+    if isinstance(error, MethodNotAllowed):
+        headers.append((b"allow", error.allowed.encode()))
+    body = {"status": status, "title": HTTPStatus(status).phrase, **explanation(error)}
+    return Response(orjson.dumps(body), headers, status)
 
 
 def explanation(error: TensorError) -> dict[str, str]:

@@ -1,10 +1,13 @@
-"""Answers that are sent whole."""
+"""Responses whose body is in memory."""
 
 from collections.abc import Sequence
 
 import orjson
-from starlette.responses import Response
+from starlette import responses
 from starlette.types import Receive, Scope, Send
+
+from app.http.sending import PIECE_BYTES, sending
+from core.storage.entry import Stamp
 
 type Headers = Sequence[tuple[bytes, bytes]]
 
@@ -12,36 +15,39 @@ JSON = ((b"content-type", b"application/json"),)
 BINARY = ((b"content-type", b"application/octet-stream"),)
 
 
-class Answer(Response):
-    """A `Response` without the work that Starlette's does on its headers."""
+class Response(responses.Response):
+    """It takes its headers as bytes, which saves a tenth of a point read."""
 
     background = None
 
     def __init__(self, body: bytes, headers: Headers = JSON, status: int = 200) -> None:
-        self.body, self.status_code, self.length = body, status, len(body)
-        self.raw_headers = (
-            [*headers, (b"content-length", b"%d" % self.length)] if status != 204 else []
-        )
+        self.body, self.status_code, self.raw_headers = body, status, list(headers)
+        if status not in (204, 304):
+            self.raw_headers.append((b"content-length", b"%d" % len(body)))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send(
-            {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
-        )
-        await send({"type": "http.response.body", "body": self.body})
+        if len(self.body) <= PIECE_BYTES // 8:
+            await super().__call__(scope, receive, send)
+            return
+        async with sending(self, scope, send) as sender:
+            for start in range(0, len(self.body), PIECE_BYTES):
+                await sender.send(self.body[start : start + PIECE_BYTES])
 
 
-def json_answer(content: object, status: int = 200) -> Answer:
-    return Answer(_dumps(content), JSON, status)
+def json_response(content: object, stamp: Stamp | None = None, status: int = 200) -> Response:
+    """`stamp` names the tensor that was read."""
+    headers = JSON if stamp is None else (*JSON, *stamp_headers(stamp))
+    return Response(dumps(content), headers, status)
 
 
 def json_fragment(content: object) -> orjson.Fragment:
-    """A part of an answer, as text. The copy sheds the spare room that orjson allocates."""
-    return orjson.Fragment(bytes(memoryview(_dumps(content))))
+    """A part of a response, as text. The copy sheds the spare room that orjson allocates."""
+    return orjson.Fragment(bytes(memoryview(dumps(content))))
 
 
-def version_header(version: int) -> tuple[bytes, bytes]:
-    return b"tensor-version", b"%d" % version
+def stamp_headers(stamp: Stamp) -> Headers:
+    return (b"tensor-id", b"%d" % stamp.id), (b"tensor-version", b"%d" % stamp.version)
 
 
-def _dumps(content: object) -> bytes:
-    return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
+def dumps(content: object) -> bytes:
+    return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_UTC_Z)

@@ -5,13 +5,17 @@ from contextlib import closing
 from typing import Annotated
 
 import orjson
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
+from app.http.route import TensorRoute, changes_nothing
+from core.precondition import TensorRef
+from app.schemas.queries import Options, TensorOptions, WriteOptions, RegisterQuery
+from app.schemas.descriptor import Descriptor, descriptor
 
-from app.http.pieces import Pieces
-from app.http.request import Call
-from app.http.responses import Answer
+from app.http.streamed_json import json_list, streamed_json
+from core.storage.writes.loading import Batch, Terms
+from app.http.request import TensorRequest
+from app.http.responses import Response
 from app.openapi import gives, json_of, takes
-from app.routes.describing import descriptor
 from app.schemas.queries import ArchiveQuery
 from app.schemas.responses import Loaded
 from core.formats.member import Members, Skipped
@@ -20,9 +24,8 @@ from core.loader import LoadOptions
 from core.operations.archives import ArchiveResult, archive_members, load_members
 from core.storage.folder import DataFolder
 
-router = APIRouter(tags=["Whole models"])
+router = APIRouter(tags=["Whole models"], route_class=TensorRoute)
 
-_MEMBERS_A_PIECE = 1000
 
 
 @router.post(
@@ -31,43 +34,36 @@ _MEMBERS_A_PIECE = 1000
     openapi_extra=takes(
         "An `.npz` or `.safetensors` file: try `examples/model.npz`.", required=False
     ),
-    responses=gives("What was loaded and passed over.", json_of(Loaded), 400, 404, 409, 413, 507),
+    responses=gives("What was loaded, and what was skipped.", json_of(Loaded), 400, 404, 409, 413, 507),
 )
-async def load_archive(call: Call, query: Annotated[ArchiveQuery, Query()]) -> Answer:
+async def load_archive(request: TensorRequest, query: ArchiveQuery) -> Response:
     """Each member loads into `prefix` + its name, as a single load would; all of them, or none."""
-    store = call.service.store
+    store = request.store
     options = LoadOptions(
         layout=query.layout, dtype=query.stated_dtype, cast=query.cast, replace=query.replace
     )
 
-    def work(members: Members, size: int | None = None) -> Answer:
+    def work(members: Members, size: int | None = None) -> Response:
+        batch, terms = Batch(query.ttl, expected_bytes=size or 0), Terms(request.precondition)
         with closing(members):
-            result = load_members(store, members, query.prefix, options, size or 0)
-        pieces = _as_json(result, store.folder)
-        if len(result.loaded) + len(result.skipped) <= _MEMBERS_A_PIECE:
-            return Answer(b"".join(pieces))
-        return Pieces(call.service, pieces)
+            result = load_members(store, members, query.prefix, options, batch, terms)
+        return streamed_json(_as_json(result, store.folder))
 
-    def from_body(stream: Stream, _wait: bool) -> Answer:
+    def from_body(stream: Stream, _wait: bool) -> Response:
         return work(archive_members(store, stream), stream.size)
 
     if query.source is None:
-        return await call.consume(from_body)
-    return await call.service.in_thread(work, (await call.source()).members(store, query.source))
+        return await request.consume(from_body)
+    source, path = await request.source(), query.source
+    return await request.in_thread(lambda: work(source.members(store, path)))
 
 
 def _as_json(result: ArchiveResult, folder: DataFolder) -> Iterator[bytes]:
-    yield b'{"loaded":['
-    yield from _entries(result.loaded, lambda tensor: descriptor(tensor, folder))
-    yield b'],"skipped":['
-    yield from _entries(result.skipped, _skipped)
-    yield b"]}"
-
-
-def _entries[T](members: Sequence[T], as_json: Callable[[T], object]) -> Iterator[bytes]:
-    for start in range(0, len(members), _MEMBERS_A_PIECE):
-        some = members[start : start + _MEMBERS_A_PIECE]
-        yield b"," * bool(start) + b",".join([orjson.dumps(as_json(member)) for member in some])
+    yield b'{"loaded":'
+    yield from json_list(descriptor(tensor, folder) for tensor in result.loaded)
+    yield b',"skipped":'
+    yield from json_list(map(_skipped, result.skipped))
+    yield b"}"
 
 
 def _skipped(member: Skipped) -> dict[str, str]:

@@ -1,18 +1,27 @@
 """Loading and downloading: tensors as .npy, and buffers as raw bytes."""
 
 from contextlib import ExitStack
-from typing import Annotated
+from functools import partial
+from core.operations import writing
+from core.operations.reading import lock_buffer, lock_part
+from core.storage.entry import Stamp
+from core.storage.buffers.waiting import WouldWait
+from core.storage.writes.loading import Load, Terms
+from app.routes.tensors import descriptor_response
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
+from app.http.route import TensorRoute, changes_nothing
+from core.precondition import TensorRef
+from app.schemas.queries import Options, TensorOptions, WriteOptions, RegisterQuery
+from app.schemas.descriptor import Descriptor, descriptor
 
-from app.http.download import array_answer
+from app.http.download import array_response
 from app.http.json_text import check_json_values, json_values
-from app.http.request import Call
-from app.http.responses import Answer, json_answer
-from app.openapi import BYTES, VERSION_HEADER, gives, json_of, takes
-from app.routes.describing import descriptor_answer
-from app.schemas.queries import BufferQuery, DataQuery, LoadQuery, Name
-from app.schemas.responses import Data, Descriptor
+from app.http.request import TensorRequest
+from app.http.responses import Response, json_response
+from app.openapi import BYTES, STAMP_HEADERS, gives, json_of, takes
+from app.schemas.queries import DataQuery, LoadQuery
+from app.schemas.responses import Data
 from core.dtypes import NAMES
 from core.errors import BadFile
 from core.formats.npy import MAGIC, open_npy
@@ -20,13 +29,13 @@ from core.formats.stream import Stream
 from core.loader import LoadOptions
 from core.reader import Reader
 from core.storage.buffers.waiting import QUICK_BYTES, is_quick
-from core.storage.entry import Versioned
+from core.storage.entry import Description
 
-router = APIRouter(prefix="/v1/tensors/{name}")
+router = APIRouter(prefix="/v1/tensors/{name}", route_class=TensorRoute)
 
 _QUICK_JSON_VALUES = 20_000
 _BINARY = {"application/octet-stream": BYTES}
-_HEADERS = VERSION_HEADER | {
+_HEADERS = STAMP_HEADERS | {
     "Tensor-Dtype": {"schema": {"type": "string"}, "description": "A `.npy` has no name for some."},
     "Tensor-Shape": {"schema": {"type": "string"}, "description": "Lengths, between commas."},
 }
@@ -45,25 +54,33 @@ _HEADERS = VERSION_HEADER | {
         }
     },
 )
-async def load(call: Call, name: Name, query: Annotated[LoadQuery, Query()]) -> Answer:
+async def load(request: TensorRequest, tensor: TensorRef, query: LoadQuery) -> Response:
     """The values are those that `np.load` gives. It is all or nothing; with a selection, only
     that part is written. A name that is not registered is registered from the file's header."""
-    store = call.service.store
-    how = query.stated_dtype, query.cast, query.quantize, query.replace, query.if_version
-    options = LoadOptions(call.selection, query.layout, *how)
+    store, terms = request.store, Terms(tensor.precondition)
+    options = LoadOptions(
+        selection=request.selection,
+        layout=query.layout,
+        dtype=query.stated_dtype,
+        cast=query.cast,
+        quantize=query.quantize,
+        replace=query.replace,
+    )
 
-    def work(stream: Stream, wait: bool) -> Versioned:
-        return store.load(name, open_npy(stream, store.limits), options, wait)
+    def work(stream: Stream, wait: bool) -> Description:
+        file = open_npy(stream, store.limits)
+        return store.load(Load(tensor.name, file, options, terms), query.ttl, wait)
 
     if (path := query.source) is None:
-        return descriptor_answer(call, await call.consume(work, _quick_bytes(call)))
-    source = await call.source()
+        written = await request.consume(work, _quick_bytes(request), light=True)
+        return descriptor_response(request, written)
+    source = await request.source()
 
-    def from_source() -> Versioned:
+    def from_source() -> Description:
         with source.open(path) as stream:
             return work(stream, True)
 
-    return descriptor_answer(call, await call.service.in_thread(from_source))
+    return descriptor_response(request, await request.in_thread(from_source))
 
 
 @router.get(
@@ -72,37 +89,47 @@ async def load(call: Call, name: Name, query: Annotated[LoadQuery, Query()]) -> 
     summary="Read the tensor, or a part",
     responses=gives("In C order.", _BINARY | json_of(Data), 404, 409, 413, headers=_HEADERS),
 )
-async def read(call: Call, name: Name, query: Annotated[DataQuery, Query()]) -> Answer:
+async def read(request: TensorRequest, tensor: TensorRef, query: DataQuery) -> Response:
     """Choose elements by axis name or by `index`; an axis left out is taken whole."""
-    service = call.service
-    with ExitStack() as keep:
-        lock = keep.enter_context(await service.read(name))
-        version, tensor = lock.status.version, lock.tensor.reader
-        part = (tensor.dequantized() if query.dequantize else tensor).select(
-            call.selection, query.layout
+    store = request.store
+
+    def work(wait: bool) -> Response:
+        part, lock = lock_part(
+            store,
+            tensor,
+            request.selection,
+            layout=query.layout,
+            dequantize=query.dequantize,
+            wait=wait,
         )
-        if query.format != "json":
-            return array_answer(service, part, version, query.format == "npy", keep, lock)
-        check_json_values(
-            part.shape, service.limits, "select fewer, or read them as .npy (format=npy)"
-        )
-        if part.info.count <= _QUICK_JSON_VALUES and is_quick(part.info):
-            return _as_json(part, version)
-        return await service.in_thread(_as_json, part, version)
+        with ExitStack() as keep:
+            keep.enter_context(lock)
+            if query.format != "json":
+                return array_response(part, lock.stamp, keep, npy=query.format == "npy", lock=lock)
+            check_json_values(part.shape, store.limits, "select fewer, or give {format=npy}")
+            if not wait and (part.info.count > _QUICK_JSON_VALUES or not is_quick(part.info)):
+                raise WouldWait
+            return _as_json(part, lock.stamp)
+
+    return await request.run(work)
 
 
 @router.get(
     "/buffer",
     tags=["Raw buffers"],
     summary="Read the whole buffer",
-    responses=gives("Exactly `size` bytes.", _BINARY, 404, 409, headers=VERSION_HEADER),
+    responses=gives("Exactly `size` bytes.", _BINARY, 404, 409, headers=STAMP_HEADERS),
 )
-async def read_buffer(call: Call, name: Name) -> Answer:
+async def read_buffer(request: TensorRequest, tensor: TensorRef, query: TensorOptions) -> Response:
     """For a sub-tensor, that is its parent's buffer."""
-    with ExitStack() as keep:
-        lock = keep.enter_context(await call.service.read(name))
-        raw = lock.tensor.reader.over(lock.tensor.entry.info.whole_buffer())
-        return array_answer(call.service, raw, lock.status.version, False, keep, lock)
+
+    def work(wait: bool) -> Response:
+        raw, lock = lock_buffer(request.store, tensor, wait)
+        with ExitStack() as keep:
+            keep.enter_context(lock)
+            return array_response(raw, lock.stamp, keep, npy=False, lock=lock)
+
+    return await request.run(work)
 
 
 @router.put(
@@ -112,28 +139,19 @@ async def read_buffer(call: Call, name: Name) -> Answer:
     openapi_extra=takes("Exactly `size` bytes: try the file that the request above downloads."),
     responses=gives("Written.", json_of(Descriptor), 400, 404, 409, 507),
 )
-async def write_buffer(call: Call, name: Name, query: Annotated[BufferQuery, Query()]) -> Answer:
+async def write_buffer(request: TensorRequest, tensor: TensorRef, query: WriteOptions) -> Response:
     """The one way to write a tensor whose elements overlap. Not for sub-tensors."""
-
-    def work(stream: Stream, wait: bool) -> Versioned:
-        looks_like_npy = stream.peek(len(MAGIC)) == MAGIC
-        try:
-            return call.service.store.write_buffer(name, stream, query.if_version, wait)
-        except BadFile as error:
-            if looks_like_npy:
-                raise BadFile(
-                    error.cause, "it looks like a .npy file: send that to {load}"
-                ) from None
-            raise
-
-    return descriptor_answer(call, await call.consume(work, _quick_bytes(call)))
+    work = partial(writing.write_buffer, request.store, tensor)
+    written = await request.consume(work, _quick_bytes(request), light=True)
+    return descriptor_response(request, written)
 
 
-def _quick_bytes(call: Call) -> int:
+def _quick_bytes(request: TensorRequest) -> int:
     """A write to a disk waits for its syncs, however small it is."""
-    return QUICK_BYTES if call.service.store.in_memory else -1
+    return QUICK_BYTES if request.store.in_memory else -1
 
 
-def _as_json(part: Reader, version: int) -> Answer:
+def _as_json(part: Reader, stamp: Stamp) -> Response:
     described = {"dtype": NAMES[part.dtype], "shape": part.shape}
-    return json_answer({**described, "values": json_values(part.array()), "version": version})
+    values = json_values(part.array())
+    return json_response({**described, "values": values, "version": stamp.version}, stamp)

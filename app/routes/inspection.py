@@ -2,15 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, get_args
+from typing import get_args
+from functools import partial
+from core.operations.reading import lock_in_turn
+from core.storage.entry import Stamp
+from core.storage.buffers.waiting import WouldWait
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
+from app.http.route import TensorRoute, changes_nothing
+from core.precondition import TensorRef
+from app.schemas.queries import Options, TensorOptions, WriteOptions, RegisterQuery
+from app.schemas.descriptor import Descriptor, descriptor
 
-from app.http.request import Call
-from app.http.responses import Answer, json_answer, json_fragment, version_header
-from app.openapi import BYTES, VERSION_HEADER, gives, json_of, takes
+from app.http.request import TensorRequest
+from app.http.responses import Response, json_response, json_fragment, stamp_headers
+from app.openapi import BYTES, STAMP_HEADERS, gives, json_of, takes
 from app.png import Colormap, encode_png, palette
-from app.schemas.queries import CompareQuery, ImageQuery, Name, StatsQuery
+from app.schemas.queries import CompareQuery, ImageQuery, StatsQuery
 from app.schemas.responses import Colormaps, Comparison, Statistics
 from core.errors import InvalidRequest
 from core.formats.npy import open_npy
@@ -25,9 +33,9 @@ from core.reader import Reader
 from core.storage.buffers.waiting import is_quick
 from core.tensor import TensorInfo
 
-router = APIRouter(prefix="/v1", tags=["Inspect"])
+router = APIRouter(prefix="/v1", tags=["Inspect"], route_class=TensorRoute)
 
-_IMAGE_HEADERS = VERSION_HEADER | {
+_IMAGE_HEADERS = STAMP_HEADERS | {
     f"Image-{name}": {"schema": {"type": kind}, "description": meaning}
     for name, kind, meaning in [
         ("Min", "number", "The value at the low end of the scale."),
@@ -43,22 +51,22 @@ _IMAGE_HEADERS = VERSION_HEADER | {
     summary="Statistics",
     responses=gives("The figures.", json_of(Statistics), 404, 409, 413),
 )
-async def stats(call: Call, name: Name, query: Annotated[StatsQuery, Query()]) -> Answer:
+async def stats(request: TensorRequest, tensor: TensorRef, query: StatsQuery) -> Response:
     """As NumPy gives them in float64, over the finite values; the others are counted and located.
     Of complex numbers, the magnitudes are taken."""
-    with await call.service.read(name) as lock:
-        tensor = lock.tensor.reader.dequantized() if query.dequantize else lock.tensor.reader
-        part = Part.of(tensor, call.selection, query.layout)
 
-        def work() -> Answer:
+    def work(wait: bool) -> Response:
+        with lock_in_turn(request.store, tensor, wait) as lock:
+            reader = lock.tensor.reader.dequantized() if query.dequantize else lock.tensor.reader
+            part = Part.of(reader, request.selection, query.layout)
+            if not wait and (query.by or query.top or query.bins or not is_quick(part.reader.info)):
+                raise WouldWait
             figures = summarize(
-                part, call.service.limits, query.bins, query.top, query.by, json_fragment
+                part, request.store.limits, query.bins, query.top, query.by, json_fragment
             )
-            return json_answer({**figures, "version": lock.status.version})
+            return json_response({**figures, "version": lock.status.version}, lock.stamp)
 
-        if is_quick(part.reader.info) and not (query.by or query.top or query.bins):
-            return work()
-        return await call.service.in_thread(work)
+    return await request.run(work)
 
 
 @router.post(
@@ -67,43 +75,44 @@ async def stats(call: Call, name: Name, query: Annotated[StatsQuery, Query()]) -
     openapi_extra=takes("The expected values: try `examples/conv1.npy`.", required=False),
     responses=gives("How far apart they are.", json_of(Comparison), 400, 404, 409, 413, 507),
 )
-async def compare(call: Call, name: Name, query: Annotated[CompareQuery, Query()]) -> Answer:
+@changes_nothing
+async def compare(request: TensorRequest, tensor: TensorRef, query: CompareQuery) -> Response:
     """By `np.isclose`'s rule, where a NaN equals only a NaN. Quantized sides are compared as real
     values. The expected side is the body, or the same selection of the tensor `with`."""
-    store = call.service.store
+    store = request.store
 
-    def answer(part: Part, expected: Reader, version: int) -> Answer:
+    def answer(part: Part, expected: Reader, stamp: Stamp) -> Response:
         found = comparison.compare(part, expected, query.rtol, query.atol)
-        return json_answer({**found, "version": version})
+        return json_response({**found, "version": stamp.version}, stamp)
 
-    def with_file(stream: Stream, _wait: bool) -> Answer:
+    def with_file(stream: Stream, _wait: bool) -> Response:
         if not stream.peek(1):
             raise InvalidRequest("the body is empty; send the expected .npy, or give with=NAME")
         file = open_npy(stream, store.limits)
         store.limits.check_tensor(file.shape, file.dtype.itemsize)
 
-        def lined_up(tensor: Reader) -> tuple[Part, TensorInfo]:
-            part = Part.of(tensor, call.selection, query.layout)
+        def lined_up(reader: Reader) -> tuple[Part, TensorInfo]:
+            part = Part.of(reader, request.selection, query.layout)
             comparison.check_not_empty(part)
             return part, describe_expected(part, file, query.layout, query.stated_dtype)
 
-        with store.read(name) as lock:  # refuse early, but hold no lock while the body comes
+        with lock_in_turn(store, tensor) as lock:  # refuse early, but hold no lock while the body comes
             lined_up(lock.tensor.reader)
         with store.scratch() as scratch:
             elements = file.read_all(scratch.empty)
-            with store.read(name) as lock:
+            with lock_in_turn(store, tensor) as lock:
                 part, expected = lined_up(lock.tensor.reader)
-                return answer(part, Reader(expected, elements), lock.status.version)
+                return answer(part, Reader(expected, elements), lock.stamp)
 
-    def with_tensor(other: str) -> Answer:
-        with _pair(call, name, other, query.layout) as sides:
+    def with_tensor(other: str) -> Response:
+        with _pair(request, tensor, other, query.layout) as sides:
             return answer(*sides)
 
     if query.other is None:
-        return await call.consume(with_file)
-    if any(await call.upload.chunks(1)):
+        return await request.consume(with_file)
+    if await request.has_body():
         raise InvalidRequest("give either with= or a body, not both")
-    return await call.service.in_thread(with_tensor, query.other)
+    return await request.in_thread(partial(with_tensor, query.other))
 
 
 @router.get(
@@ -111,30 +120,30 @@ async def compare(call: Call, name: Name, query: Annotated[CompareQuery, Query()
     summary="A picture",
     responses=gives("A PNG.", {"image/png": BYTES}, 404, 409, 413, 507, headers=_IMAGE_HEADERS),
 )
-async def image(call: Call, name: Name, query: Annotated[ImageQuery, Query()]) -> Answer:
+async def image(request: TensorRequest, tensor: TensorRef, query: ImageQuery) -> Response:
     """Two axes give a heat map, one pixel an element; three give a sheet of channels, or colour.
     NaN is magenta, +∞ red and −∞ cyan. Shrinking keeps them, and spikes, visible."""
-    store = call.service.store
+    store = request.store
     how = Drawing(store.limits.pixels, query.rgb, query.vmin, query.vmax, query.size, query.by)
 
     @contextmanager
-    def single() -> Iterator[tuple[Part, None, int]]:
-        with store.read(name) as lock:
-            tensor = lock.tensor.reader.dequantized() if query.dequantize else lock.tensor.reader
-            yield Part.of(tensor, call.selection, query.layout), None, lock.status.version
+    def single() -> Iterator[tuple[Part, None, Stamp]]:
+        with lock_in_turn(store, tensor) as lock:
+            reader = lock.tensor.reader.dequantized() if query.dequantize else lock.tensor.reader
+            yield Part.of(reader, request.selection, query.layout), None, lock.stamp
 
-    def work() -> Answer:
-        sides = single() if query.other is None else _pair(call, name, query.other, query.layout)
+    def work() -> Response:
+        sides = single() if query.other is None else _pair(request, tensor, query.other, query.layout)
         with store.scratch() as scratch:
-            with sides as (part, expected, version):
+            with sides as (part, expected, stamp):
                 picture = draw(part, expected, how, scratch.empty)
             png = encode_png(picture, query.colormap)
         facts = picture.low, picture.high, picture.shrink, picture.columns
         names = b"image-min", b"image-max", b"image-shrink", b"image-columns"
         headers = [(key, repr(fact).encode()) for key, fact in zip(names, facts, strict=True)]
-        return Answer(png, [(b"content-type", b"image/png"), version_header(version), *headers])
+        return Response(png, [(b"content-type", b"image/png"), *stamp_headers(stamp), *headers])
 
-    return await call.service.in_thread(work)
+    return await request.in_thread(work)
 
 
 @router.get(
@@ -142,28 +151,29 @@ async def image(call: Call, name: Name, query: Annotated[ImageQuery, Query()]) -
     summary="The pictures' colours",
     responses=gives("As #rrggbb.", json_of(Colormaps)),
 )
-async def colormaps(call: Call) -> Answer:
+async def colormaps(request: TensorRequest, query: Options) -> Response:
     """For drawing a colour bar beside a picture."""
 
-    def work() -> Answer:
+    def work() -> Response:
         maps = {
             name: [f"#{rgb.tobytes().hex()}" for rgb in palette(name)]
             for name in get_args(Colormap.__value__)
         }
         levels = {"nan": NAN, "posinf": POSINF, "neginf": NEGINF, "gap": GAP}
         scales = {name: colours[:LEVELS] for name, colours in maps.items()}
-        return json_answer(
+        return json_response(
             {"scales": scales} | {key: maps["gray"][at] for key, at in levels.items()}
         )
 
-    return await call.service.in_thread(work)
+    return await request.in_thread(work)
 
 
 @contextmanager
 def _pair(
-    call: Call, name: str, other: str, layout: str | None
-) -> Iterator[tuple[Part, Reader, int]]:
-    with call.service.store.read_pair(name, other) as (lock, theirs):
-        ours = lock.tensor.reader
-        expected = expected_from_tensor(ours, theirs, call.selection, layout)
-        yield Part.of(ours, call.selection, layout), expected, lock.status.version
+    request: TensorRequest, tensor: TensorRef, other: str, layout: str | None
+) -> Iterator[tuple[Part, Reader, Stamp]]:
+    with request.store.read_together([tensor.name, other]) as (lock, other_lock):
+        tensor.precondition.check(tensor.name, *lock.stamp)
+        ours, theirs = lock.tensor.reader, other_lock.tensor.reader
+        expected = expected_from_tensor(ours, theirs, request.selection, layout)
+        yield Part.of(ours, request.selection, layout), expected, lock.stamp

@@ -2,21 +2,27 @@
 
 from contextlib import ExitStack
 from functools import partial
-from typing import Annotated
+from core.operations import reading
+from core.operations.describing import describe
+from core.operations.writing import write_element
 
 import numpy as np
 import orjson
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
+from app.http.route import TensorRoute, changes_nothing
+from core.precondition import TensorRef
+from app.schemas.queries import Options, TensorOptions, WriteOptions, RegisterQuery
+from app.schemas.descriptor import Descriptor, descriptor
 
-from app.http.download import array_answer
+from app.http.download import array_response
 from app.http.json_text import check_json_values, json_values, read_json
 from app.http.query import validated
-from app.http.request import Call
-from app.http.responses import Answer, json_answer
-from app.openapi import BYTES, VERSION_HEADER, gives, json_of, takes
+from app.http.request import TensorRequest
+from app.http.responses import Response, json_response
+from app.openapi import BYTES, STAMP_HEADERS, gives, json_of, takes
 from app.schemas.bodies import NewValue, Points
 from app.schemas.coordinates import coordinates
-from app.schemas.queries import Name, PointQuery, PointsQuery, WritePointQuery
+from app.schemas.queries import PointQuery, PointsQuery, WritePointQuery
 from app.schemas.responses import Element, Elements
 from core.definition import define
 from core.formats.npy import MAGIC, open_npy
@@ -29,7 +35,7 @@ from core.storage import Store
 from core.storage.buffers.open_tensors import Lock
 from core.values import Number, spelled
 
-router = APIRouter(prefix="/v1/tensors/{name}/at", tags=["Elements"])
+router = APIRouter(prefix="/v1/tensors/{name}/at", tags=["Elements"], route_class=TensorRoute)
 
 _QUICK_BODY_BYTES = 16 << 10
 _POINTS = json_of(
@@ -40,25 +46,22 @@ _POINTS = json_of(
 
 
 @router.get(
-    "", summary="Read one element", responses=gives("Its value.", json_of(Element), 404, 409)
+    "", summary="Read one element", responses=gives("Its value.", json_of(Element), 404, headers=STAMP_HEADERS)
 )
-async def at(call: Call, name: Name, query: Annotated[PointQuery, Query()]) -> Answer:
+async def at(request: TensorRequest, tensor: TensorRef, query: PointQuery) -> Response:
     """Non-finite floats are `"NaN"`, `"Infinity"` and `"-Infinity"`; a complex number is
     `[real, imaginary]`."""
-    store = call.service.store
-    return await call.service.soon(partial(read_element, store, name, call.selection, query))
+    work = partial(element_response, request.store, tensor, request.selection, query)
+    return await request.run(work, light=True)
 
 
-def read_element(
-    store: Store, name: str, selection: Selection, query: PointQuery, wait: bool
-) -> Answer:
-    lock = store.read(name, wait)
-    try:
-        reader = _reader(lock, query, selection.index is not None)
-        value = reader.item(selection.point(reader.info))
-    finally:
-        lock.release()
-    return _element(value, lock.status.version)
+def element_response(
+    store: Store, tensor: TensorRef, selection: Selection, query: PointQuery, wait: bool
+) -> Response:
+    found = reading.read_element(
+        store, tensor, selection, layout=query.layout, dequantize=query.dequantize, wait=wait
+    )
+    return _element(found)
 
 
 @router.post(
@@ -72,41 +75,42 @@ def read_element(
         "JSON for JSON, and a `.npy` for a `.npy`.",
         json_of(Elements) | {"application/octet-stream": BYTES},
         *(400, 404, 409, 413, 507),
-        headers=VERSION_HEADER,
+        headers=STAMP_HEADERS,
     ),
 )
-async def at_many(call: Call, name: Name, query: Annotated[PointsQuery, Query()]) -> Answer:
+@changes_nothing
+async def at_many(request: TensorRequest, tensor: TensorRef, query: PointsQuery) -> Response:
     """All of them come from one version."""
-    store = call.service.store
+    store = request.store
 
-    def from_npy(stream: Stream, wait: bool) -> Answer:
+    def from_npy(stream: Stream, wait: bool) -> Response:
         with ExitStack() as keep:
             scratch = keep.enter_context(store.scratch(wait))
-            file, tensor = open_npy(stream, store.limits), store.describe(name, wait).entry.info
-            points = read_points(file, tensor, store.limits, scratch.empty)
-            with store.read(name, wait) as lock:
-                reader = _reader(lock, query, by_position=True)
+            file, info = open_npy(stream, store.limits), describe(store, tensor, wait).entry.info
+            points = read_points(file, info, store.limits, scratch.empty)
+            with store.read(tensor.name, wait, tensor.precondition) as lock:
+                reader = reading.point_reader(lock.tensor.reader, query.layout, query.dequantize)
                 gather_rows(reader, points, values := scratch.empty((len(points),), reader.dtype))
-            found = Reader(define(values.dtype, values.shape, name=name), values)
-            return array_answer(call.service, found, lock.status.version, True, keep, None)
+            found = Reader(define(values.dtype, values.shape, name=tensor.name), values)
+            return array_response(found, lock.stamp, keep, npy=True)
 
-    def from_json(stream: Stream, wait: bool) -> Answer:
+    def from_json(stream: Stream, wait: bool) -> Response:
         lists = coordinates(read_json(stream, store.limits))
         for column in lists.values():
             check_json_values(column.shape[:1], store.limits, "send the points as a .npy")
-        with store.read(name, wait) as lock:
-            reader = _reader(lock, query, "index" in lists)
+        with store.read(tensor.name, wait, tensor.precondition) as lock:
+            reader = reading.point_reader(lock.tensor.reader, query.layout, query.dequantize)
             if (rows := lists.get("index")) is None:
                 values = reader.gather(columns_by_name(reader.info, lists))
             else:
                 rows = rows if len(rows) else rows.reshape(0, len(reader.shape))
                 gather_rows(reader, rows, values := np.empty(len(rows), reader.dtype))
-        return json_answer({"values": json_values(values), "version": lock.status.version})
+        return json_response({"values": json_values(values), "version": lock.status.version}, lock.stamp)
 
-    def work(stream: Stream, wait: bool) -> Answer:
+    def work(stream: Stream, wait: bool) -> Response:
         return (from_npy if stream.peek(len(MAGIC)) == MAGIC else from_json)(stream, wait)
 
-    return await call.consume(work, _QUICK_BODY_BYTES)
+    return await request.consume(work, _QUICK_BODY_BYTES)
 
 
 @router.put(
@@ -117,30 +121,19 @@ async def at_many(call: Call, name: Name, query: Annotated[PointsQuery, Query()]
     ),
     responses=gives("The value as it is now stored.", json_of(Element), 400, 404, 409, 413, 507),
 )
-async def write_at(call: Call, name: Name, query: Annotated[WritePointQuery, Query()]) -> Answer:
+async def write_at(request: TensorRequest, tensor: TensorRef, query: WritePointQuery) -> Response:
     """A value that would not survive the tensor's dtype is refused."""
-    store = call.service.store
+    store = request.store
 
-    def work(stream: Stream, wait: bool) -> Answer:
+    def work(stream: Stream, wait: bool) -> Response:
         value = validated(NewValue, read_json(stream, store.limits), "JSON field").value
-        if call.selection.index is not None and query.layout is not None:
-            check_own_order(store.describe(name, wait).entry.info, query.layout)
-        stored, tensor = store.write_element(
-            name, call.selection, value, layout=query.layout, if_version=query.if_version, wait=wait
+        return _element(
+            write_element(store, tensor, request.selection, value, layout=query.layout, wait=wait)
         )
-        return _element(stored, tensor.version)
 
-    return await call.consume(work, _QUICK_BODY_BYTES)
-
-
-def _reader(lock: Lock, query: PointQuery | PointsQuery, by_position: bool) -> Reader:
-    reader = lock.tensor.reader
-    if query.layout is not None:
-        if by_position:
-            check_own_order(reader.info, query.layout)
-        reader = reader.named(query.layout)
-    return reader.dequantized() if query.dequantize else reader
+    return await request.consume(work, _QUICK_BODY_BYTES, light=True)
 
 
-def _element(value: Number, version: int | None) -> Answer:
-    return Answer(orjson.dumps({"value": spelled(value), "version": version}))
+def _element(element: reading.Element) -> Response:
+    value, stamp = element
+    return json_response({"value": spelled(value), "version": stamp.version}, stamp)

@@ -1,18 +1,26 @@
 """Registering, describing, listing and deleting."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from functools import partial
+from core.operations import describing
+from core.storage.entry import Stamp
+from app.http.responses import dumps
+from app.http.streamed_json import json_list, streamed_json
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
+from app.http.route import TensorRoute, changes_nothing
+from core.precondition import TensorRef
+from app.schemas.queries import Options, TensorOptions, WriteOptions, RegisterQuery
+from app.schemas.descriptor import Descriptor, descriptor
 
 from app.http.json_text import read_json
 from app.http.query import validated
-from app.http.request import Call
-from app.http.responses import Answer, json_answer
+from app.http.request import TensorRequest
+from app.http.responses import Response, json_response
 from app.openapi import errors, gives, json_of, takes
-from app.routes.describing import descriptor, descriptor_answer
 from app.schemas.bodies import Registration
-from app.schemas.queries import ListQuery, Name, PrefixQuery
-from app.schemas.responses import Deleted, Descriptor, Page
+from app.schemas.queries import ListQuery, PrefixQuery
+from app.schemas.responses import Deleted, Page
 from core.definition import define, resolve_padding
 from core.dtypes import parse_dtype
 from core.errors import InvalidRequest
@@ -21,10 +29,10 @@ from core.formats.stream import Stream
 from core.layout import parse_layout
 from core.quantization import Quantization
 from core.storage import Store
-from core.storage.entry import Versioned
+from core.storage.entry import Description
 from core.values import element
 
-router = APIRouter(prefix="/v1/tensors")
+router = APIRouter(prefix="/v1/tensors", route_class=TensorRoute)
 
 _PAGE = 1000
 _DENSE = {"dtype": "float32", "shape": [1, 16, 16, 8], "layout": "NHWC"}
@@ -49,21 +57,21 @@ _EXAMPLES = json_of(
     )
     | {201: {"description": "Registered.", "content": json_of(Descriptor)}},
 )
-async def register(call: Call, name: Name) -> Answer:
+async def register(request: TensorRequest, tensor: TensorRef, query: RegisterQuery) -> Response:
     """Makes a buffer for the tensor, or a box in a parent's. Reads need a first write or `fill`."""
-    store = call.service.store
+    store = request.store
 
-    def work(stream: Stream, _wait: bool) -> Versioned:
+    def work(stream: Stream, _wait: bool) -> Description:
         if stream.peek(len(MAGIC)) == MAGIC:
             raise InvalidRequest(
                 "expected JSON, but the body is a .npy file; add /data to the URL to load it"
             )
         asked = validated(Registration, read_json(stream, store.limits), "JSON field")
         if asked.parent is None:
-            return _register_tensor(store, name, asked)
-        return _register_sub_tensor(store, name, asked.parent, asked)
+            return _register_tensor(store, tensor, asked, query.ttl)
+        return _register_sub_tensor(store, tensor, asked.parent, asked, query.ttl)
 
-    return descriptor_answer(call, await call.consume(work))
+    return descriptor_response(request, await request.consume(work, light=True))
 
 
 @router.get(
@@ -72,26 +80,27 @@ async def register(call: Call, name: Name) -> Answer:
     summary="Describe a tensor",
     responses=gives("Its descriptor.", json_of(Descriptor), 404),
 )
-async def describe(call: Call, name: Name) -> Answer:
+async def describe(request: TensorRequest, tensor: TensorRef, query: TensorOptions) -> Response:
     """`np.ndarray(shape, dtype, mmap(path), offset, strides)` is the tensor, in any process."""
-    store = call.service.store
-    return descriptor_answer(call, await call.service.soon(lambda wait: store.describe(name, wait)))
+    found = await request.run(partial(describing.describe, request.store, tensor), light=True)
+    stamp = Stamp(found.entry.id, found.version or 0)
+    return json_response(descriptor(found, request.store.folder), stamp)
 
 
 @router.get(
     "", tags=["Register"], summary="List tensors", responses=gives("A page.", json_of(Page))
 )
-async def list_tensors(call: Call, query: Annotated[ListQuery, Query()]) -> Answer:
-    """By name, 1,000 to a page."""
-    store = call.service.store
+async def list_tensors(request: TensorRequest, query: ListQuery) -> Response:
+    """By name or in the order of loading, 1,000 to a page."""
+    store, limit = request.store, min(query.limit, _PAGE)
 
-    def work() -> Answer:
-        tensors, last = store.page(query.prefix, query.after, min(query.limit, _PAGE))
-        return json_answer(
-            {"tensors": [descriptor(t, store.folder) for t in tensors], "next": last}
-        )
+    def parts() -> Iterator[bytes]:
+        page = describing.list_page(store, query.prefix, query.order, query.after, limit)
+        yield b'{"tensors":'
+        yield from json_list(descriptor(tensor, store.folder) for tensor in page.tensors)
+        yield b',"next":%b}' % dumps(page.next)
 
-    return await call.service.in_thread(work)
+    return await request.in_thread(lambda: streamed_json(parts()))
 
 
 @router.delete(
@@ -102,10 +111,10 @@ async def list_tensors(call: Call, query: Annotated[ListQuery, Query()]) -> Answ
     response_description="Deleted.",
     responses=errors(404, 409, 507),
 )
-async def delete(call: Call, name: Name) -> Answer:
+async def delete(request: TensorRequest, tensor: TensorRef, query: WriteOptions) -> Response:
     """Its sub-tensors must go first."""
-    await call.service.in_thread(call.service.store.delete, name)
-    return Answer(b"", status=204)
+    await request.in_thread(partial(request.store.delete, *tensor), light=True)
+    return Response(b"", status=204)
 
 
 @router.delete(
@@ -114,13 +123,18 @@ async def delete(call: Call, name: Name) -> Answer:
     summary="Delete all under a prefix",
     responses=gives("How many there were.", json_of(Deleted), 409, 507),
 )
-async def delete_prefix(call: Call, query: Annotated[PrefixQuery, Query()]) -> Answer:
+async def delete_prefix(request: TensorRequest, query: PrefixQuery) -> Response:
     """Refused if one of them has a sub-tensor outside the prefix."""
-    count = await call.service.in_thread(call.service.store.delete_prefix, query.prefix)
-    return json_answer({"deleted": count})
+    count = await request.in_thread(partial(request.store.delete_prefix, query.prefix), light=True)
+    return json_response({"deleted": count})
 
 
-def _register_tensor(store: Store, name: str, asked: Registration) -> Versioned:
+def descriptor_response(request: TensorRequest, written: Description) -> Response:
+    status = 201 if written.created else 200
+    return json_response(descriptor(written, request.store.folder), status=status)
+
+
+def _register_tensor(store: Store, tensor: TensorRef, asked: Registration, ttl: float | None) -> Description:
     if asked.dtype is None or asked.origin is not None:
         raise InvalidRequest("give dtype and shape; or, for a sub-tensor, parent, origin and shape")
     layout = asked.layout and parse_layout(asked.layout)
@@ -135,10 +149,11 @@ def _register_tensor(store: Store, name: str, asked: Registration) -> Versioned:
         quantization=Quantization.of(**dict(asked.quantization)) if asked.quantization else None,
     )
     fill = None if asked.fill is None else element(asked.fill, info.dtype)
-    return store.register(name, info, resolve_padding(asked.padding, info.shape), fill)
+    padding = resolve_padding(asked.padding, info.shape)
+    return store.register(tensor.name, info, padding, fill, precondition=tensor.precondition, ttl_seconds=ttl)
 
 
-def _register_sub_tensor(store: Store, name: str, parent: str, asked: Registration) -> Versioned:
+def _register_sub_tensor(store: Store, tensor: TensorRef, parent: str, asked: Registration, ttl: float | None) -> Description:
     given = {field: value for field, value in asked if value is not None}
     outer = store.describe(parent).entry.info
     if asked.dtype is not None and parse_dtype(asked.dtype) == outer.dtype:
@@ -151,4 +166,4 @@ def _register_sub_tensor(store: Store, name: str, parent: str, asked: Registrati
             f"leave out {', '.join(sorted(surplus))}"
         )
     origin = [0] * len(asked.shape) if asked.origin is None else asked.origin
-    return store.register_sub_tensor(name, parent, origin, asked.shape)
+    return store.register_sub_tensor(tensor.name, parent, origin, asked.shape, precondition=tensor.precondition, ttl_seconds=ttl)

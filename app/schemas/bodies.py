@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSche
 from pydantic_core import PydanticCustomError
 
 from core.limits import MAX_RANK
+from core.quantization import Rounding
 
 _REAL = {"anyOf": [{"type": "number"}, {"enum": ["NaN", "Infinity", "-Infinity"]}]}
 _COMPLEX = {"type": "array", "items": _REAL, "minItems": 2, "maxItems": 2}
@@ -31,7 +32,10 @@ def _expecting(forms: str) -> WrapValidator:
 
 
 _PADDING = _expecting('[before, after] for each axis, neither one negative, or "auto"')
-_QUANTIZATION = _expecting("a scale and an integer zero_point, or lists of both with an axis")
+_QUANTIZATION = _expecting(
+    "a scale and an integer zero_point, or lists of both with an axis; "
+    'rounding is "away" or "even"'
+)
 
 
 class Strict(BaseModel):
@@ -44,6 +48,7 @@ class QuantizationBody(Strict):
     scale: float | Annotated[list[float], Field(fail_fast=True)]
     zero_point: int | Annotated[list[int], Field(fail_fast=True)] | None = None
     axis: int | None = None
+    rounding: Rounding = Field("away", description="Of ties: `even` as in ONNX and PyTorch.")
 
 
 class Registration(Strict):
@@ -52,7 +57,7 @@ class Registration(Strict):
     dtype: str | None = Field(
         None,
         description="`bool`, `int8`…`uint64`, `float16/32/64`, `complex64/128`, `bfloat16`, "
-        "`float8_e4m3fn`, `float8_e5m2`; or as `<f4` or `FP32`. A sub-tensor needs none.",
+        "a float8 type such as `float8_e4m3fn`; or as `<f4` or `FP32`. A sub-tensor needs none.",
     )
     shape: PerAxis
     layout: str | None = Field(

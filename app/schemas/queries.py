@@ -1,29 +1,23 @@
 """Query parameters. A field's example is what Swagger UI fills in."""
 
+from functools import cached_property
 from typing import Annotated, ClassVar, Literal
 
-from fastapi import Path
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from app.png import Colormap
 from core.dtypes import Dtype, parse_dtype
 from core.layout import parse_layout
+from core.precondition import ALWAYS, Precondition
+from core.storage.catalog import Order
 
-Name = Annotated[
-    str,
-    Path(
-        description="1 to 255 printable characters. In a URL, write `/` as `%2F`.",
-        examples=["conv1"],
-        min_length=1,
-        max_length=255,
-    ),
-]
 Layout = Annotated[
     str, AfterValidator(parse_layout), Field(json_schema_extra={"pattern": "^[A-Za-z]+$"})
 ]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
-IfVersion = Annotated[
-    int | None, Field(ge=0, description="Write only on top of this version; else `conflict`.")
+Ttl = Annotated[
+    float | None,
+    Field(gt=0, le=1e9, description="Delete the tensor, with its sub-tensors, after these seconds."),
 ]
 Dequantize = Annotated[bool, Field(description="Give `(q − zero_point) × scale` as float32.")]
 AxisNames = Annotated[
@@ -40,14 +34,40 @@ _SPAN = "An integer or `start:stop:step`; left out, the whole axis."
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    # Whether the route chooses elements. Those parameters become `Call.selection`, since any
-    # letter may name an axis; the fields for them here are for the document alone.
+    # Whether the route chooses elements. Those parameters become `request.selection`, since
+    # any letter may name an axis; the fields for them here are for the document alone.
     selects: ClassVar[bool] = False
 
+    @cached_property
+    def precondition(self) -> Precondition:
+        return ALWAYS
 
-class Selecting(Options):
+
+class TensorOptions(Options):
+    """Of any request about one tensor."""
+
+    if_id: int | None = Field(
+        None, ge=0, description="Only if the name still stands for this tensor; else `conflict`."
+    )
+
+    @cached_property
+    def precondition(self) -> Precondition:
+        return ALWAYS if self.if_id is None else Precondition(id=self.if_id)
+
+
+class WriteOptions(TensorOptions):
+    if_version: int | None = Field(
+        None, ge=0, description="Only on top of this version; else `conflict`."
+    )
+
+    @cached_property
+    def precondition(self) -> Precondition:
+        return Precondition(version=self.if_version, id=self.if_id)
+
+
+class Selecting(TensorOptions):
     selects = True
 
     n: str | None = Field(None, description=f"{_SPAN} Any letter of the layout works like these.")
@@ -59,7 +79,7 @@ class Selecting(Options):
     )
 
 
-class Pointing(Options):
+class Pointing(TensorOptions):
     selects = True
 
     n: int | None = Field(None, ge=0, examples=[0], description="The image; 0 if left out.")
@@ -87,15 +107,20 @@ class SmallFloats(Options):
 
 class ListQuery(Options):
     prefix: str = Field("", description="Only names that start with this.")
+    order: Order = Field("name", description="`loaded` is the order of first registration.")
     after: str = Field("", description="The `next` of the page before.")
     limit: int = Field(1000, ge=1, description="Tensors on a page; never more than 1,000 come.")
+
+
+class RegisterQuery(TensorOptions):
+    ttl: Ttl = None
 
 
 class PrefixQuery(Options):
     prefix: str = Field(min_length=1, examples=["model/"], description="What the names start with.")
 
 
-class LoadQuery(SmallFloats, Selecting):
+class LoadQuery(WriteOptions, SmallFloats, Selecting):
     layout: Layout | None = Field(
         None,
         description="The order of the *file's* axes; by default the tensor's. A new name takes it.",
@@ -103,7 +128,7 @@ class LoadQuery(SmallFloats, Selecting):
     cast: Cast = False
     quantize: bool = Field(False, description="Quantize floats into a quantized tensor.")
     replace: Replace = False
-    if_version: IfVersion = None
+    ttl: Ttl = None
     source: str | None = Field(None, description="In place of a body: a file under `--source`.")
 
 
@@ -112,6 +137,7 @@ class ArchiveQuery(SmallFloats):
     layout: Layout | None = Field(None, description="The order of the axes of members of its rank.")
     cast: Cast = False
     replace: Replace = False
+    ttl: Ttl = None
     source: str | None = Field(
         None, description="In place of a body: an archive or a folder under `--source`."
     )
@@ -128,19 +154,15 @@ class DataQuery(Selecting):
     dequantize: Dequantize = False
 
 
-class BufferQuery(Options):
-    if_version: IfVersion = None
-
-
 class PointQuery(Pointing):
     dequantize: Dequantize = False
 
 
-class WritePointQuery(Pointing):
-    if_version: IfVersion = None
+class WritePointQuery(WriteOptions, Pointing):
+    pass
 
 
-class PointsQuery(Options):
+class PointsQuery(TensorOptions):
     layout: AxisNames = None
     dequantize: Dequantize = False
 

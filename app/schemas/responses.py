@@ -1,10 +1,13 @@
-"""JSON answers, as the OpenAPI document describes them. Routes build them as plain dicts."""
+"""JSON responses, as the OpenAPI document describes them. Routes build them as plain dicts."""
 
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from app.schemas.bodies import QuantizationBody, Value
+from app.access.tokens import Permission
+from app.schemas.bodies import Value
+from app.schemas.descriptor import Descriptor
+from core.storage.entry import State
 
 type Real = float | Literal["NaN", "Infinity", "-Infinity"]
 type Index = list[int]
@@ -21,26 +24,6 @@ class Problem(Documented):
     detail: str = Field(description="What was expected, what came, and the way out.")
     cause: str | None = Field(None, description="`detail` without its advice, if it has any.")
     hint: str | None = Field(None, description="That advice, with options and routes in braces.")
-
-
-class Descriptor(Documented):
-    name: str
-    id: int = Field(description="Rises with each registration, and is never used again.")
-    dtype: str
-    shape: list[int]
-    layout: str | None
-    padding: list[list[int]] | None
-    parent: str | None
-    origin: Index | None
-    quantization: QuantizationBody | None
-    strides: list[int] = Field(description="In bytes.")
-    offset: int = Field(description="Of the first element, in bytes.")
-    size: int = Field(description="Of the buffer, in bytes.")
-    contiguous: bool
-    read_only: bool = Field(description="Elements may overlap, so only the buffer can be written.")
-    version: int | None = Field(description="0 until written. In a list, null if it is damaged.")
-    path: str = Field(description="The file that a process on this host can map.")
-    shm_key: str | None = Field(description="Its POSIX shared-memory name, under `/dev/shm`.")
 
 
 class Page(Documented):
@@ -145,3 +128,13 @@ class Colormaps(Documented):
 
 class Health(Documented):
     status: Literal["ok"]
+
+
+class Status(Documented):
+    release: str
+    access: Permission = Field(description="What this request's token may do.")
+    tensors: dict[State, int] = Field(description="How many are in each state.")
+    used_bytes: int = Field(description="By all buffers.")
+    free_bytes: int = Field(description="For more, on the file system and within `--capacity`.")
+    capacity_bytes: int | None
+    source: dict[str, Any] | None = Field(description="How `--source` stands, if there is one.")

@@ -21,7 +21,7 @@ def main() -> None:
         if command == "token":
             print(_token(settings))
         else:
-            gc.disable()  # imports make no garbage, and `Service` turns it on again
+            gc.disable()  # imports make no garbage, and the worker turns it on again
             from app.server.serve import serve
 
             serve(settings)
@@ -41,7 +41,7 @@ def _complaint(error: ValidationError) -> str:
 
 
 def _token(settings: Settings) -> str:
-    from app.token_file import kept_token  # it needs Linux, which `main` checks first
+    from app.access.made_token import kept_token  # it needs Linux, which `main` checks first
 
     if token := settings.token or kept_token(settings.data_dir):
         return token

@@ -1,11 +1,14 @@
 """uvicorn's HTTP/1.1, with its gaps closed.
 
-By itself it keeps a head of any length and any number of pipelined requests, takes the body of a
-request with an Upgrade header for the next request, and writes a 400 into an answer under way.
+By itself it keeps a head of any length and any number of pipelined requests, waits for ever for a
+client that has stalled, drops the body of a request with an Upgrade header, and writes a 400 into
+a response under way.
 """
 
 import asyncio
+import select
 from collections.abc import Iterable, Sized
+from functools import cache
 from typing import Any
 
 import httptools
@@ -16,8 +19,10 @@ from uvicorn.protocols.http.httptools_impl import (
     RequestResponseCycle,
 )
 
+from app.http.connection import CONNECTION_KEY
 from app.http.problems import problem
-from app.http.responses import Answer
+from app.http.responses import Response
+from app.settings import Settings
 from core.errors import InvalidRequest, TooLarge
 
 _MOST_HEAD_BYTES = 128 << 10
@@ -36,20 +41,65 @@ class _Flow(FlowControl):
             super().resume_reading()
 
 
-class Protocol(HttpToolsProtocol):
+@cache
+def _stall_seconds() -> float:
+    return Settings().max_stall_seconds
+
+
+class BoundedProtocol(HttpToolsProtocol):
     """`cycle` is the last request that has been parsed, and `answering` the one being answered."""
 
     flow: _Flow
+    peer_is_trusted = False
+    stopping = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport, self.pipeline)
+        self.app_state = {**self.app_state, CONNECTION_KEY: self}  # each scope gets a copy
         self.answering = self.cycle
+        self.fd: int = transport.get_extra_info("socket").fileno()
         self.head_bytes = 0  # whoever takes a head or a piece of a body sets it back
+        self._lost = False
+        self._drains = self.responses = 0
+        self._watch_progress(None, 0)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._lost = True
+        self._watchdog.cancel()
         self.cycle = self.answering
         super().connection_lost(exc)
+        self.app_state = {}
+
+    def shutdown(self) -> None:
+        self.stopping = True
+        super().shutdown()
+
+    def resume_writing(self) -> None:
+        self._drains += 1
+        super().resume_writing()
+
+    def is_gone(self) -> bool:
+        """It asks the socket, since the event loop may be busy or not reading."""
+        hang_up = select.poll()
+        hang_up.register(self.fd, select.POLLRDHUP)
+        return bool(hang_up.poll(0)) or self._lost
+
+    def cut(self) -> None:
+        if self.answering is not None:
+            self.answering.disconnected = True
+        self.transport.abort()
+
+    def on_headers_complete(self) -> None:
+        """A proxy may strip the prefix or leave it, and uvicorn always adds it."""
+        self.head_bytes = 0
+        if self.root_path and self.url.startswith(prefix := f"{self.root_path}/".encode()):
+            self.url = self.url[len(prefix) - 1 :]
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self.head_bytes = 0
+        super().on_body(body)
 
     def data_received(self, data: bytes) -> None:  # type: ignore[override]
         self._unset_keepalive_if_required()
@@ -66,18 +116,33 @@ class Protocol(HttpToolsProtocol):
         self.parser = httptools.HttpRequestParser(self)
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn's has
 
-    def write(self, answer: Answer, more_headers: Iterable[tuple[bytes, bytes]]) -> None:
-        lines = b"\r\n".join(map(b": ".join, [*more_headers, *answer.raw_headers]))
+    def write(self, response: Response, more_headers: Iterable[tuple[bytes, bytes]]) -> None:
+        lines = b"\r\n".join(map(b": ".join, [*more_headers, *response.raw_headers]))
         self.transport.writelines(
-            [STATUS_LINE[answer.status_code], lines, b"\r\n\r\n", answer.body]
+            [STATUS_LINE[response.status_code], lines, b"\r\n\r\n", response.body]
+        )
+
+    def _watch_progress(self, last_seen: object, quarters_still: int) -> None:
+        """Drops a client that takes no more of a response, or never finishes its head."""
+        unsent = self.transport.get_write_buffer_size()
+        idle = self.cycle is None or self.cycle.response_complete
+        awaits_head = idle and self.timeout_keep_alive_task is None
+        seen = (unsent, self._drains, self.responses) if unsent or awaits_head else None
+        quarters_still = quarters_still + 1 if seen and seen == last_seen else 0
+        if quarters_still >= 4:
+            self.cut()
+            return
+        self._watchdog: asyncio.TimerHandle = self.loop.call_later(
+            _stall_seconds() / 4, self._watch_progress, seen, quarters_still
         )
 
     def _should_upgrade(self) -> bool:
-        """So uvicorn passes over a request that asks for one, and `_feed` has it parsed anew."""
+        """So uvicorn skips a request that asks for one, and `_feed` has it parsed anew."""
         return True
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self.answering = cycle
+        self.responses += 1
         super()._start_asgi_task(cycle, app)
 
     def _feed(self, data: bytes) -> bytes:
@@ -94,7 +159,7 @@ class Protocol(HttpToolsProtocol):
             return b"\r\n".join([line, *kept, b"", data[upgrade.args[0] :]])
         return b""
 
-    def _refuse(self, answer: Answer) -> None:
+    def _refuse(self, response: Response) -> None:
         """Whole requests that came before the fault still get their answers."""
         last = self.cycle
         if last is not None and not (last.response_complete or last.more_body):
@@ -102,5 +167,5 @@ class Protocol(HttpToolsProtocol):
             self.flow.pause_reading()
             return
         if last is None or last.response_complete or not (self.pipeline or last.response_started):
-            self.write(answer, [(b"connection", b"close")])
+            self.write(response, [(b"connection", b"close")])
         self.transport.close()

@@ -1,6 +1,8 @@
 """`tensorside serve`: open the sockets, say where everything is, and run the workers."""
 
+import importlib.util
 import ipaddress
+import logging.config
 import os
 import resource
 import signal
@@ -11,14 +13,15 @@ from pathlib import Path
 from typing import NoReturn
 
 import uvicorn
-from uvicorn.config import LOGGING_CONFIG
 from uvicorn.supervisors import Multiprocess
 
 from app.service import open_store
 from app.settings import ENV_PREFIX, Settings
 from app.sources import open_source
-from app.token_file import kept_or_new_token
-from core.errors import InvalidRequest
+from app.access.made_token import kept_or_new_token
+from app.access.peer import can_identify_callers
+from app.server.logs import log_config
+from core.errors import InvalidRequest, quoted
 from core.storage.folder import DataFolder
 
 _SHUTDOWN_SECONDS = 2
@@ -27,7 +30,9 @@ _OPEN_FILES = 65536
 
 
 def serve(settings: Settings) -> NoReturn:
+    logging.config.dictConfig(log_config(settings.log_format))
     _raise_open_file_limit()
+    _check_app(settings)
     open_source(settings.source, settings.max_stall_seconds)
     with ExitStack() as stack:
         with open_store(settings) as store:  # refuses a bad folder once, not in every worker
@@ -38,11 +43,7 @@ def serve(settings: Settings) -> NoReturn:
         if settings.uds is not None:
             unix = stack.enter_context(_listen_unix(settings.uds, folder))
             stack.callback(settings.uds.unlink, missing_ok=True)
-        if (
-            tcp
-            and not settings.token
-            and not ipaddress.ip_address(tcp.getsockname()[0]).is_loopback
-        ):
+        if _needs_made_token(settings, tcp):
             settings.token = made_token = kept_or_new_token(settings.data_dir)
         _announce(tcp, settings, made_token)
         started = _run(settings, [sock for sock in (tcp, unix) if sock])
@@ -51,21 +52,43 @@ def serve(settings: Settings) -> NoReturn:
     os._exit(0 if started else 1)
 
 
+def _check_app(settings: Settings) -> None:
+    if "app" in settings.model_fields_set:
+        sys.path.insert(0, os.getcwd())  # as uvicorn's command does
+        module, colon, _ = settings.app.partition(":")
+        if not colon or importlib.util.find_spec(module.partition(".")[0]) is None:
+            raise InvalidRequest(
+                f"--app takes module:attribute, of a module that can be imported from here; "
+                f"got {quoted(settings.app)}"
+            )
+
+
+def _needs_made_token(settings: Settings, tcp: socket.socket | None) -> bool:
+    if settings.token or settings.token_file:
+        return False
+    if settings.read_token:  # or nobody could write
+        return True
+    if tcp is None:
+        return False
+    return not (ipaddress.ip_address(tcp.getsockname()[0]).is_loopback and can_identify_callers())
+
+
 def _run(settings: Settings, sockets: list[socket.socket]) -> bool:
     """Workers find their settings in the environment."""
     for name, value in settings.model_dump(exclude_none=True).items():
         os.environ[ENV_PREFIX + name.upper()] = str(value)
     os.environ[ENV_PREFIX + "RUN_ID"] = os.urandom(8).hex()
-    LOGGING_CONFIG["loggers"]["tensorside"] = {"handlers": ["default"], "level": "INFO"}
-    LOGGING_CONFIG["loggers"]["uvicorn.error"]["level"] = "WARNING"
     config = uvicorn.Config(
-        "app.main:app",
+        "app.server.worker:load_app",
+        factory=True,
+        log_config=log_config(settings.log_format),
+        root_path=settings.root_path,
         loop="uvloop",
-        http="app.server.shortcuts:Connection",
+        http="app.server.shortcuts:ShortcutProtocol",
         ws="none",
         lifespan="on",
         workers=settings.workers,
-        access_log=settings.access_log,
+        access_log=False,  # the application's own has durations
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
@@ -121,11 +144,8 @@ def _announce(tcp: socket.socket | None, settings: Settings, made_token: str | N
     if settings.uds is not None:
         lines["socket" if tcp else "listening on"] = f"unix:{settings.uds}"
     lines["data"] = str(settings.data_dir)
-    print(
-        "".join(f"tensorside {key:<12}  {text}\n" for key, text in lines.items()),
-        end="",
-        flush=True,
-    )
+    for key, text in lines.items():
+        logging.getLogger("tensorside.banner").info("tensorside %-12s  %s", key, text)
 
 
 def _url(host: str, port: int) -> str:

@@ -1,73 +1,79 @@
-"""An HTTP connection, with ways round ASGI for large bodies and point reads.
+"""The speed-ups that go round ASGI: point reads with no task, and the socket lent for large bodies.
 
-Through ASGI each uploaded byte is copied five times, on the event loop, and a request's task
-costs more than a point read. `tensorside serve` uses this class; under any other server the routes
-still work, through ASGI alone.
+Through ASGI each uploaded byte is copied five times, on the event loop, and a request's task costs
+more than a point read. They change no response, and step aside when anything has been added to
+the application, since that must see every request and every byte.
 """
 
-import asyncio
 import os
 import socket
-from typing import Any
+from functools import lru_cache
+from time import perf_counter
 
-from starlette.types import Message, Scope
+from starlette.types import Scope
+from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
 
-from app.server.protocol import Protocol
+from app.http.exchange import EXCHANGE_KEY, NO_STORE
+from app.http.paths import NAMED_TEMPLATE, split_path
+from app.http.query import decoded, parse_query
+from app.http.responses import Response
+from app.main import Tensorside
+from app.routes import points
+from app.schemas.queries import PointQuery
+from app.server.protocol import BoundedProtocol
+from app.service import Service
+from core.precondition import TensorRef
 
-POINT_NOW = "tensorside.point_now"  # in the app's state: `Gateway.point_now`
 
-_KEY, _PIECES = "tensorside.connection", "tensorside.pieces"
-_MOST_WAITING_BYTES = 1 << 20
-_PIECE_COST_BYTES = 64  # of the object, which counts when a body comes in tiny chunks
-
-
-class Connection(Protocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.app_state = {**self.app_state, _KEY: self}  # each request's scope gets a copy
-        self._socket: Any = transport.get_extra_info("socket")
-        self._waiting_bytes = 0
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self.app_state = {}
+class ShortcutProtocol(BoundedProtocol):
+    # The headers of a point read that has passed every check of the long way on this connection.
+    _approved_headers: list[tuple[bytes, bytes]] | None = None
+    _service: Service
 
     def on_headers_complete(self) -> None:
-        parser, self.head_bytes = self.parser, 0
+        if self.headers == self._approved_headers and self._is_next_plain_get():
+            response = self._read_point()
+            if response is not None:
+                self.head_bytes = 0
+                self.responses += 1
+                self.write(response, [*self.server_state.default_headers, NO_STORE])
+                super().on_response_complete()
+                return
+        self._unset_keepalive_if_required()  # a point read in the same packet has set it
+        super().on_headers_complete()
+
+    def on_response_complete(self) -> None:
+        scope: Scope = self.answering.scope  # type: ignore[assignment]
+        exchange = scope.get(EXCHANGE_KEY)
         if (
-            parser.get_method() == b"GET"
-            and self.cycle is not None
-            and self.cycle.response_complete  # so uvicorn passes over the rest of this request
-            and parser.should_keep_alive()
-            and not parser.should_upgrade()
-            and parser.get_http_version() == "1.1"
-            and not (self.flow.write_paused or self.access_log or self.transport.is_closing())
-            and (answer := self.app_state[POINT_NOW](self.scope, self.url))
+            getattr(scope.get("route"), "operation", None) is points.at
+            and exchange is not None
+            and exchange.status == 200
+            and exchange.body_bytes == 0
+            and not exchange.service.settings.access_log
+            and self._may_step_in(scope)
         ):
-            self.write(answer, self.server_state.default_headers)
-            self.on_response_complete()
-        else:
-            self._unset_keepalive_if_required()  # a point read in the same packet has set it
-            super().on_headers_complete()
+            self._approved_headers, self._service = scope["headers"], exchange.service
+        super().on_response_complete()
 
     def on_body(self, body: bytes) -> None:
-        """Keeps the pieces for `body_pieces`, where uvicorn would join and copy them."""
-        cycle, self.head_bytes = self.cycle, 0
-        if cycle.response_complete:
+        """uvicorn copies each piece twice, unless it is the only one and stays `bytes`."""
+        cycle = self.cycle
+        if cycle.body or cycle.response_complete:
+            if isinstance(cycle.body, bytes):
+                cycle.body = bytearray(cycle.body)
+            super().on_body(body)
             return
-        pieces = cycle.scope["state"].setdefault(_PIECES, [])
-        self._waiting_bytes = (self._waiting_bytes if pieces else 0) + len(body) + _PIECE_COST_BYTES
-        pieces.append(body)
-        if self._waiting_bytes > _MOST_WAITING_BYTES:
+        self.head_bytes, cycle.body = 0, body  # type: ignore[assignment]
+        if len(body) > HIGH_WATER_LIMIT:
             self.flow.pause_reading()
         cycle.message_event.set()
 
-    def lend_socket(self) -> socket.socket | None:
-        """Call it straight after `receive`, while the rest of the body is still in the socket."""
-        if self.transport.is_closing():
+    def lend_socket(self, scope: Scope) -> socket.socket | None:
+        if self.transport.is_closing() or not self._may_step_in(scope):
             return None
         self.flow.pause_reading()
-        return socket.socket(fileno=os.dup(self._socket.fileno()))
+        return socket.socket(fileno=os.dup(self.fd))
 
     def take_socket_back(self, body_ended: bool) -> None:
         """The parser is still waiting for the bytes that the borrower has read."""
@@ -77,28 +83,58 @@ class Connection(Protocol):
         else:
             self.cycle.keep_alive = False
 
-    def send_now(self, data: memoryview) -> int:
-        """Send as much of an answer's body as the socket takes at once, keeping no reference."""
-        if self.transport.is_closing() or self.transport.get_write_buffer_size():
+    def send_now(self, scope: Scope, data: memoryview) -> int:
+        transport = self.transport
+        if transport.is_closing() or transport.get_write_buffer_size():
+            return 0
+        if not self._may_step_in(scope):
             return 0
         try:
-            count = os.write(self._socket.fileno(), data)
+            count = os.write(self.fd, data)
         except OSError:  # the transport will meet the same, and knows what to do
             return 0
         self.answering.expected_content_length -= count
         return count
 
-    def cut(self) -> None:
-        """End an answer short of its length, dropping whatever the client has not taken."""
-        self.answering.disconnected = True
-        self.transport.abort()
+    def _may_step_in(self, scope: Scope) -> bool:
+        return isinstance(self.app, Tensorside) and self.app.is_plain(scope)
+
+    def _is_next_plain_get(self) -> bool:
+        parser = self.parser
+        return (
+            parser.get_method() == b"GET"
+            and self.cycle.response_complete  # so uvicorn skips the rest of this request
+            and parser.should_keep_alive()
+            and parser.get_http_version() == "1.1"
+            and not (self.flow.write_paused or self.transport.is_closing())
+        )
+
+    def _read_point(self) -> Response | None:
+        """None for whatever is not a point read that succeeds without waiting."""
+        started, service = perf_counter(), self._service
+        raw_path, _, query_string = self.url.partition(b"?")
+        access = service.access
+        if not raw_path.endswith(b"/at"):
+            return None
+        if access.tokens.required and not access.permission_by_token(self.scope):  # type: ignore[arg-type]
+            return None  # it has been revoked
+        try:
+            name = _name_in(raw_path, self.root_path)
+            selection, query = parse_query(query_string, PointQuery)
+            tensor = TensorRef(name, query.precondition)
+            response = points.element_response(service.store, tensor, selection, query, False)
+        except Exception:  # the long way meets it again, and knows what to do
+            return None
+        service.metrics.record("at", 200, perf_counter() - started, 0, len(response.body))
+        return response
 
 
-def connection_of(scope: Scope) -> Connection | None:
-    connection: Connection | None = scope.get("state", {}).get(_KEY)
-    return connection
-
-
-def body_pieces(scope: Scope, message: Message) -> list[bytes]:
-    """What has arrived with a message from `receive`, under any server."""
-    return scope.get("state", {}).pop(_PIECES, None) or [message.get("body", b"")]
+@lru_cache(maxsize=4096)
+def _name_in(raw_path: bytes, root_path: str) -> str:
+    path = decoded(raw_path)
+    if path.startswith(root_path + "/"):
+        path = path.removeprefix(root_path)
+    template, name = split_path(path, raw_path, ["at"])
+    if name is None or template != NAMED_TEMPLATE + "/at" or not raw_path.isascii():
+        raise LookupError(path)
+    return name

@@ -10,12 +10,12 @@ from core.formats.sniffing import SNIFF_BYTES, wrong_format
 from core.formats.stream import Stream
 from core.loader import LoadOptions, is_void
 from core.storage import Store
-from core.storage.entry import Versioned
-from core.storage.writes.loading import Load
+from core.storage.entry import Description
+from core.storage.writes.loading import Batch, Load, Terms
 
 
 class ArchiveResult(NamedTuple):
-    loaded: list[Versioned]
+    loaded: list[Description]
     skipped: list[Skipped]
 
 
@@ -35,7 +35,8 @@ def load_members(
     members: Iterable[Member | Skipped],
     prefix: str,
     options: LoadOptions,
-    expected_bytes: int = 0,
+    batch: Batch,
+    terms: Terms,
 ) -> ArchiveResult:
     """`options.layout` applies to members of its rank, and `options.dtype` to void ones."""
     skipped: list[Skipped] = []
@@ -55,7 +56,7 @@ def load_members(
                 continue
             ranked = len(member.file.shape) == len(options.layout or "")
             yield Load(
-                prefix + member.name, member.file, variants[ranked, is_void(member.file.dtype)]
+                prefix + member.name, member.file, variants[ranked, is_void(member.file.dtype)], terms
             )
 
-    return ArchiveResult(store.load_many(loads(), expected_bytes), skipped)
+    return ArchiveResult(store.load_many(loads(), batch), skipped)

@@ -4,36 +4,23 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from typing import Any
-from urllib.parse import quote
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Literal, NamedTuple
 
-from core.errors import Conflict, InUse, UnusableFolder
+from core.errors import Busy, Conflict, InUse
 from core.storage import disk
-from core.storage.entry import Entry
+from core.storage.buffers.waiting import Timeout
+from core.storage.entry import Entry, Row, SourceObject
+from core.storage.schema import create_or_migrate
 
-FORMAT_VERSION = 1
+type Order = Literal["name", "loaded"]
 
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE tensors (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    name TEXT NOT NULL UNIQUE,
-    file TEXT NOT NULL,
-    definition TEXT NOT NULL,
-    parent INTEGER REFERENCES tensors,
-    own_bytes INTEGER NOT NULL
-);
-CREATE INDEX sub_tensors ON tensors (parent) WHERE parent IS NOT NULL;
-CREATE TABLE commits (write INTEGER PRIMARY KEY);
-CREATE TABLE totals (tensors INTEGER NOT NULL, bytes INTEGER NOT NULL, changes INTEGER NOT NULL);
-INSERT INTO totals VALUES (0, 0, 0);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
 _ENTRIES = "SELECT id, name, file, definition FROM tensors"
+_ROWS = "SELECT id, name, file, definition, expires, source, source_version FROM tensors"
 _UNDER = "name >= :prefix AND name < :prefix || char(0x10FFFF)"  # which is in no name
+_AMONG = "id IN (SELECT value FROM json_each(?))"
+_BATCH_BYTES = 1 << 20  # of definitions: one with per-axis scales can be megabytes
 
 
 class Overtaken(Conflict):
@@ -43,33 +30,37 @@ class Overtaken(Conflict):
         super().__init__(f"{name} was deleted or registered anew meanwhile; send the request again")
 
 
-def check_format(path: str) -> None:
-    """Refuse a catalog that this release does not know, before anything in its folder changes."""
-    if not os.path.exists(path):
-        return
-    # Closing a read-write connection would fold a log into the file; a read-only one makes a log.
-    mode = "ro" if os.path.exists(path + "-wal") else "rw"
-    try:
-        with closing(sqlite3.connect(f"file:{quote(path)}?mode={mode}", uri=True)) as db:
-            (version,) = db.execute("PRAGMA user_version").fetchone()
-    except sqlite3.Error as error:
-        raise disk.shortage(error) or UnusableFolder(f"{path} cannot be read: {error}") from None
-    if version > FORMAT_VERSION:
-        raise UnusableFolder(
-            f"{os.path.dirname(path)} has format version {version}, newer than this release's "
-            f"{FORMAT_VERSION}; upgrade tensorside, or choose another folder"
-        )
+class Listed(NamedTuple):
+    id: int
+    name: str
+    position: int
+    definition_bytes: int
+
+
+class Change(NamedTuple):
+    """One transaction. A row in `put` is added if its entry has no id yet, and else updated."""
+
+    put: Iterable[Row] = ()
+    drop: Sequence[Entry] = ()
+    write: int | None = None  # records the commit of this write
+    whole_prefix: str | None = None  # it comes to hold just `put`, in that order
+    expired_by: float | None = None  # go ahead only if the first of `drop` has expired by then
 
 
 class Catalog:
     """Two connections, so that a look-up never waits behind a commit or a long scan."""
 
-    def __init__(self, path: str, lock_seconds: float) -> None:
+    def __init__(self, path: str, lock_seconds: float, timeout: Callable[[], Timeout]) -> None:
         if not os.path.exists(path):
             disk.create_file(path)  # SQLite gives its log the same private mode
+        self._folder, self._timeout = os.path.dirname(path), timeout
         self._writer, self._writing = _connect(path, lock_seconds), threading.Lock()
-        if not self._scan("PRAGMA user_version")[0][0]:
-            self._writer.executescript(_SCHEMA)
+        try:
+            with self._sole_writer() as db:
+                create_or_migrate(db)
+        except BaseException:
+            self._writer.close()
+            raise
         self._reader, self._reading = _connect(path, lock_seconds), threading.Lock()
 
     def close(self) -> None:
@@ -78,26 +69,54 @@ class Catalog:
             self._writer.close()
 
     def find(self, name: str) -> Entry | None:
-        rows = self._look_up("SELECT id, file, definition FROM tensors WHERE name = ?", (name,))
-        return Entry.from_row(rows[0][0], name, *rows[0][1:]) if rows else None
+        rows = self._look_up(f"{_ENTRIES} WHERE name = ?", (name,))
+        return Entry.from_row(*rows[0]) if rows else None
 
     def has(self, id: int) -> bool:
         return bool(self._look_up("SELECT 1 FROM tensors WHERE id = ?", (id,)))
 
+    def row_of(self, entry: Entry) -> Row:
+        query = "SELECT expires, source, source_version FROM tensors WHERE id = ?"
+        rows = self._look_up(query, (entry.id,))
+        return _row(entry, *rows[0]) if rows else Row(entry)
+
+    def expiry(self, id: int) -> float | None:
+        """A sub-tensor goes with the first of its parents to expire."""
+        query = """WITH RECURSIVE line(id) AS (
+                VALUES (?) UNION SELECT parent FROM tensors JOIN line USING (id)
+            ) SELECT min(expires) FROM tensors WHERE id IN line"""
+        expires: float | None = self._look_up(query, (id,))[0][0]
+        return expires
+
     def with_ids(self, ids: Sequence[int]) -> list[Entry]:
-        query = f"{_ENTRIES} WHERE id IN (SELECT value FROM json_each(?))"
-        return [Entry.from_row(*row) for row in self._look_up(query, (json.dumps(ids),))]
+        rows = self._look_up(f"{_ENTRIES} WHERE {_AMONG}", (json.dumps(ids),))
+        return [Entry.from_row(*row) for row in rows]
 
     def deleted(self, ids: Sequence[int]) -> set[int]:
         """Asks for the missing ids, which are few: sqlite3 waits for the GIL after each row."""
         query = "SELECT value FROM json_each(?) WHERE value NOT IN (SELECT id FROM tensors)"
         return {id for (id,) in self._look_up(query, (json.dumps(ids),))}
 
-    def page(self, prefix: str, after: str, limit: int) -> list[Entry]:
-        query = f"""{_ENTRIES} WHERE name >= max(:prefix, :after) AND name != :after
-            AND name < :prefix || char(0x10FFFF) ORDER BY name LIMIT :limit"""
-        rows = self._look_up(query, {"prefix": prefix, "after": after, "limit": limit})
-        return [Entry.from_row(*row) for row in rows]
+    def listing(
+        self, prefix: str, order: Order, after: str | int = "", limit: int = -1
+    ) -> list[Listed]:
+        """The tensors under a prefix at one moment, after this name or position."""
+        if order == "name":
+            where = "name >= max(:prefix, :after) AND name != :after"
+            where += " AND name < :prefix || char(0x10FFFF) ORDER BY name"
+        else:
+            where, after = f"{_UNDER} AND position > :after ORDER BY position", after or 0
+        query = f"SELECT id, name, position, length(definition) FROM tensors WHERE {where}"
+        given = {"prefix": prefix, "after": after, "limit": limit}
+        return list(map(Listed._make, self._scan(f"{query} LIMIT :limit", given)))
+
+    def rows(self, listing: Iterable[Listed]) -> Iterator[Row]:
+        """Those that still exist, in the same order, with few in memory at a time."""
+        for ids in _batches(listing):
+            found = self._look_up(f"{_ROWS} WHERE {_AMONG}", (json.dumps(ids),))
+            by_id = {row[0]: row for row in found}
+            for row in filter(None, map(by_id.get, ids)):
+                yield _row(Entry.from_row(*row[:4]), *row[4:])
 
     def deletable_ids(self, prefix: str) -> list[int]:
         """The tensors under a prefix, each sub-tensor before its parent."""
@@ -108,43 +127,74 @@ class Catalog:
             raise _in_use(parent, child)
         return [id for (id,) in self._scan(f"{ids} ORDER BY id DESC", {"prefix": prefix})]
 
+    def expired_ids(self, now: float) -> list[int]:
+        return [id for (id,) in self._look_up("SELECT id FROM tensors WHERE expires <= ?", (now,))]
+
+    def with_sub_tensors(self, id: int) -> list[Entry]:
+        query = f"""WITH RECURSIVE family(member) AS (
+                VALUES (?) UNION SELECT id FROM tensors JOIN family ON parent = member
+            ) {_ENTRIES} WHERE id IN family ORDER BY id"""
+        return [Entry.from_row(*row) for row in self._look_up(query, (id,))]
+
     def files_starting(self, start: str) -> set[str]:
         rows = self._scan("SELECT file FROM tensors WHERE file GLOB ? || '*'", (start,))
         return {file for (file,) in rows}
+
+    def buffers(self) -> list[tuple[str, int, int]]:
+        """Each buffer's file and size, and how many tensors lie in it."""
+        return self._scan("SELECT file, max(own_bytes), count(*) FROM tensors GROUP BY file")
+
+    def newest_file(self) -> str | None:
+        rows = self._look_up("SELECT file FROM tensors ORDER BY id DESC LIMIT 1")
+        return rows[0][0] if rows else None
 
     def totals(self) -> tuple[int, int, int]:
         """How many tensors there are, their buffers' bytes, and a count of changes."""
         tensors, buffer_bytes, changes = self._look_up("SELECT * FROM totals")[0]
         return tensors, buffer_bytes, changes
 
-    def change(
-        self, add: Sequence[Entry], drop: Sequence[Entry] = (), commit: int | None = None
-    ) -> list[int]:
-        """Drop, add and record a write's commit, all or none. Gives the new ids."""
+    def change(self, change: Change) -> list[int]:
+        """All of it or none. Gives the id of each row that was put."""
         with self._transaction() as db:
-            for entry in sorted(drop, key=lambda entry: -entry.id):
-                for (child,) in db.execute(
-                    "SELECT name FROM tensors WHERE parent = ?", (entry.id,)
-                ):
-                    raise _in_use(entry.name, child)
-                if not db.execute("DELETE FROM tensors WHERE id = ?", (entry.id,)).rowcount:
-                    raise Overtaken(entry.name)
-            ids = [_insert(db, entry) for entry in add]
-            if commit is not None:
-                db.execute("INSERT INTO commits VALUES (?)", (commit,))
-            growth = sum(map(_own_bytes, add)) - sum(map(_own_bytes, drop))
+            if change.expired_by is not None:
+                _check_expired(db, change.drop[0], change.expired_by)
+            (last,) = db.execute("SELECT coalesce(max(position), 0) FROM tensors").fetchone()
+            positions = {}  # a tensor that replaces another takes its place
+            for entry in sorted(change.drop, key=lambda entry: -entry.id):
+                positions[entry.name] = _delete(db, entry)
+            ids, added = [], 0
+            growth = -sum(map(_own_bytes, change.drop))
+            reorders = change.whole_prefix is not None
+            for position, row in enumerate(change.put, last + 1):
+                if row.entry.id:
+                    ids.append(_update(db, row, position if reorders else None))
+                    continue
+                if not reorders:
+                    position = positions.get(row.entry.name, position)
+                ids.append(_insert(db, row, position))
+                added, growth = added + 1, growth + _own_bytes(row.entry)
+            if change.whole_prefix is not None:
+                _check_no_other(db, change.whole_prefix, last)
+            if change.write is not None:
+                db.execute("INSERT INTO commits VALUES (?)", (change.write,))
             db.execute(
                 "UPDATE totals SET tensors = tensors + ?, bytes = bytes + ?, changes = changes + 1",
-                (len(add) - len(drop), growth),
+                (added - len(change.drop), growth),
             )
         return ids
+
+    def set_expiry(self, entry: Entry, expires: float) -> None:
+        with self._transaction() as db:
+            query = "UPDATE tensors SET expires = ? WHERE id = ?"
+            if not db.execute(query, (expires, entry.id)).rowcount:
+                raise Overtaken(entry.name)
 
     def has_commit(self, write: int) -> bool:
         return bool(self._look_up("SELECT 1 FROM commits WHERE write = ?", (write,)))
 
     def forget_commit(self, write: int) -> None:
         """A row that stays does no harm, so a full disk need not hold the write up."""
-        with suppress(sqlite3.Error), self._transaction() as db:
+        with suppress(sqlite3.Error, OSError, Busy), self._transaction() as db:
             db.execute("DELETE FROM commits WHERE write = ?", (write,))
 
     def fence(self) -> None:
@@ -153,14 +203,14 @@ class Catalog:
         A later crash would otherwise bring it to life, after we had cleared its files away.
         """
         try:
-            self.change([])
+            self.change(Change())
         except sqlite3.Error as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_FULL:  # then there was none to overwrite
                 raise
 
     def shrink_log(self) -> None:
-        with suppress(sqlite3.Error):
-            self._scan("PRAGMA wal_checkpoint(TRUNCATE)")
+        with suppress(sqlite3.Error, Busy), self._sole_writer() as db:
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     def _look_up(self, query: str, parameters: Any = ()) -> list[Any]:
         with self._reading:
@@ -172,9 +222,24 @@ class Catalog:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._writing, self._writer as db:
+        with self._sole_writer() as db, db:
             db.execute("BEGIN IMMEDIATE")
             yield db
+
+    @contextmanager
+    def _sole_writer(self) -> Iterator[sqlite3.Connection]:
+        """SQLite before 3.51.3 can lose a commit that meets another process's checkpoint.
+
+        Checkpoints run inside commits, so one lock around both keeps them apart.
+        """
+        with self._writing:
+            folder, timeout = os.open(self._folder, os.O_RDONLY), self._timeout()
+            try:
+                while not disk.try_flock(folder):
+                    timeout.pause("the catalog")
+                yield self._writer
+            finally:
+                os.close(folder)
 
 
 def _connect(path: str, lock_seconds: float) -> sqlite3.Connection:
@@ -187,13 +252,65 @@ def _connect(path: str, lock_seconds: float) -> sqlite3.Connection:
     return db
 
 
-def _insert(db: sqlite3.Connection, entry: Entry) -> int:
+def _row(entry: Entry, expires: float | None, source: str | None, version: int | None) -> Row:
+    return Row(entry, expires, SourceObject(**json.loads(source)) if source else None, version)
+
+
+def _columns(row: Row) -> tuple[float | None, str | None, int | None]:
+    return row.expires, row.source and json.dumps(row.source._asdict()), row.source_version
+
+
+def _batches(listing: Iterable[Listed]) -> Iterator[list[int]]:
+    ids: list[int] = []
+    batch_bytes = 0
+    for listed in listing:
+        ids.append(listed.id)
+        batch_bytes += listed.definition_bytes + 1024  # its objects take more than its text
+        if batch_bytes >= _BATCH_BYTES:
+            yield ids
+            ids, batch_bytes = [], 0
+    yield ids
+
+
+def _insert(db: sqlite3.Connection, row: Row, position: int) -> int:
+    entry = row.entry
     parent = entry.parent and entry.parent.id
-    row = entry.name, entry.file, entry.to_json(), parent, _own_bytes(entry)
+    fixed = entry.name, entry.file, entry.to_json(), parent, _own_bytes(entry)
+    query = "INSERT INTO tensors VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
     try:
-        return db.execute("INSERT INTO tensors VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid or 0
+        return db.execute(query, (*fixed, position, *_columns(row))).lastrowid or 0
     except sqlite3.IntegrityError:  # the name is taken, or the parent is gone
         raise Overtaken(entry.name) from None
+
+
+def _update(db: sqlite3.Connection, row: Row, position: int | None) -> int:
+    query = """UPDATE tensors SET position = coalesce(?, position),
+        expires = ?, source = ?, source_version = ? WHERE id = ?"""
+    if not db.execute(query, (position, *_columns(row), row.entry.id)).rowcount:
+        raise Overtaken(row.entry.name)
+    return row.entry.id
+
+
+def _delete(db: sqlite3.Connection, entry: Entry) -> int:
+    """Gives the position that it had."""
+    for (child,) in db.execute("SELECT name FROM tensors WHERE parent = ?", (entry.id,)):
+        raise _in_use(entry.name, child)
+    rows = db.execute("DELETE FROM tensors WHERE id = ? RETURNING position", (entry.id,)).fetchall()
+    if not rows:
+        raise Overtaken(entry.name)
+    return int(rows[0][0])
+
+
+def _check_expired(db: sqlite3.Connection, entry: Entry, moment: float) -> None:
+    query = "SELECT 1 FROM tensors WHERE id = ? AND expires <= ?"
+    if not db.execute(query, (entry.id, moment)).fetchall():
+        raise Overtaken(entry.name)
+
+
+def _check_no_other(db: sqlite3.Connection, prefix: str, last_old_position: int) -> None:
+    query = f"SELECT name FROM tensors WHERE {_UNDER} AND position <= :last LIMIT 1"
+    for (name,) in db.execute(query, {"prefix": prefix, "last": last_old_position}).fetchall():
+        raise Overtaken(name)
 
 
 def _own_bytes(entry: Entry) -> int:

@@ -1,15 +1,17 @@
-"""A registered tensor as the catalog keeps it. It never changes."""
+"""A registered tensor as the catalog keeps it, and as it stands at one moment."""
 
 import json
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from core.definition import Padding
 from core.dtypes import DTYPES, NAMES
 from core.errors import InvalidRequest, quoted
 from core.quantization import Quantization
 from core.tensor import Shape, TensorInfo
+
+type State = Literal["empty", "ready", "torn", "damaged"]
 
 MAX_NAME_LENGTH = 255
 
@@ -22,6 +24,8 @@ class Parent(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """What never changes while a tensor exists."""
+
     info: TensorInfo
     padding: Padding | None = None
     parent: Parent | None = None
@@ -34,31 +38,77 @@ class Entry:
         return self.info.name
 
     def to_json(self) -> str:
-        info, q = self.info, self.info.quantization
-        geometry = info.shape, info.strides_bytes, info.offset_bytes, info.size_bytes
-        quantization = q and (q.scales, q.zero_points, q.axis)
-        fields = NAMES[info.dtype], *geometry, info.layout, quantization
-        return json.dumps([*fields, self.padding, self.parent, self.read_only])
+        info = self.info
+        fields = {
+            "dtype": NAMES[info.dtype],
+            "shape": info.shape,
+            "strides": info.strides_bytes,
+            "offset": info.offset_bytes,
+            "size": info.size_bytes,
+            "layout": info.layout,
+            "quantization": info.quantization and info.quantization.to_fields(),
+            "padding": self.padding,
+            "parent": self.parent and self.parent._asdict(),
+            "read_only": self.read_only,
+        }
+        return json.dumps({key: value for key, value in fields.items() if value is not None})
 
     @classmethod
-    def from_row(cls, id: int, name: str, file: str, text: str) -> Entry:
-        dtype, shape, strides, offset, size, layout, q, padding, parent, read_only = json.loads(
-            text
+    def from_row(cls, id: int, name: str, file: str, definition: str) -> Entry:
+        fields = json.loads(definition)
+        quantization = fields.get("quantization")
+        info = TensorInfo(
+            DTYPES[fields["dtype"]],
+            shared(*fields["shape"]),
+            shared(*fields["strides"]),
+            fields["offset"],
+            fields["size"],
+            fields.get("layout"),
+            quantization and Quantization.of(**quantization),
+            name,
         )
-        quantization = q and Quantization(tuple(q[0]), tuple(q[1]), q[2])
-        geometry = shared(*shape), shared(*strides), offset, size
-        info = TensorInfo(DTYPES[dtype], *geometry, layout, quantization, name)
-        padding = None if padding is None else tuple(map(tuple, padding))
-        parent = parent and Parent(parent[0], parent[1], tuple(parent[2]))
-        return cls(info, padding, parent, read_only, file, id)
+        padding, parent = fields.get("padding"), fields.get("parent")
+        if padding is not None:
+            padding = tuple(map(tuple, padding))
+        if parent is not None:
+            parent = Parent(parent["id"], parent["name"], tuple(parent["origin"]))
+        return cls(info, padding, parent, fields["read_only"], file, id)
 
 
-class Versioned(NamedTuple):
-    """A tensor at one moment. `version` is None if its file is damaged."""
+class Stamp(NamedTuple):
+    """Which tensor a result comes from, and which version of it."""
+
+    id: int
+    version: int
+
+
+class SourceObject(NamedTuple):
+    """The file or object that a tensor was loaded from."""
+
+    path: str
+    etag: str
+    followed: str | None = None  # the source's location, if a preload of it wrote the tensor
+
+
+class Row(NamedTuple):
+    """An entry, with what a load may change. `source` holds only at `source_version`."""
+
+    entry: Entry
+    expires: float | None = None  # in seconds since 1970, as are all moments here
+    source: SourceObject | None = None
+    source_version: int | None = None
+
+
+class Description(NamedTuple):
+    """A tensor at one moment. `version` and `modified` are None if its file is damaged."""
 
     entry: Entry
     version: int | None
-    created: bool = False
+    state: State
+    modified: float | None
+    expires: float | None = None
+    source: SourceObject | None = None
+    created: bool = False  # by the write that this describes
 
 
 @lru_cache(maxsize=1024)

@@ -1,10 +1,13 @@
 """The data folder: what lies where, and who may open it."""
 
 import errno
+import fcntl
 import os
+from collections.abc import Iterable
 import stat
 from contextlib import suppress
 
+from core.errors import Busy, UnusableFolder
 from core.storage import disk
 
 SHARED_MEMORY = "/dev/shm"
@@ -22,6 +25,7 @@ class DataFolder:
         self.staging = f"{self.path}/staging"
         self.reserve = f"{self.path}/reserve"
         self._has_shm_names = self.path.startswith(SHARED_MEMORY + "/")
+        self._identity: os.stat_result | None = None
 
     def prepare(self) -> None:
         for folder in (self.buffers, self.staging):
@@ -35,6 +39,19 @@ class DataFolder:
         if self._is_ours_alone():
             self.share(self.path)
         disk.sync_folder(self.path)
+        self._check_flock()
+        self._identity = os.stat(self.buffers)
+
+    def check_in_place(self) -> None:
+        """A write to a folder that was removed, moved or swapped would be lost."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if self._identity and os.path.samestat(self._identity, os.stat(self.buffers)):
+                if os.access(self.catalog, os.F_OK):
+                    return
+        raise Busy(
+            f"the data folder {self.path} was removed or moved while the service ran; "
+            "put it back, or restart the service"
+        )
 
     def share(self, path: str) -> None:
         """Give a file, folder or socket to its owner, and to the group if there is one."""
@@ -52,12 +69,23 @@ class DataFolder:
         if self.group is not None:
             self.share(path)
         if self._has_shm_names:
-            try:
-                os.link(path, SHARED_MEMORY + _shm_key(file))
-            except OSError as error:
-                if error.errno != errno.EXDEV:  # a folder mounted under /dev/shm has no such names
-                    raise
+            _link_shm_name(path, file)
         return fd
+
+    def restore_shm_names(self, files: Iterable[str]) -> None:
+        """A restored folder's files are new, and their names may still serve the old contents.
+
+        A name whose file has a second link belongs to the folder that this one was copied from.
+        """
+        for file in files:
+            name = SHARED_MEMORY + _shm_key(file)
+            with suppress(FileNotFoundError, FileExistsError, PermissionError):
+                if os.path.lexists(name) and os.lstat(name).st_nlink == 1:
+                    os.unlink(name)
+                _link_shm_name(self.buffer_path(file), file)
+
+    def lacks_shm_name(self, file: str) -> bool:
+        return self._has_shm_names and self.shm_key(file) is None
 
     def remove_buffer(self, file: str) -> None:
         path = self.buffer_path(file)
@@ -74,6 +102,16 @@ class DataFolder:
             ):
                 return key
         return None
+
+    def _check_flock(self) -> None:
+        holder = disk.open_file(self.reserve, os.O_RDWR | os.O_CREAT)
+        disk.try_flock(holder, fcntl.LOCK_SH)
+        if disk.try_flock(disk.open_file(self.reserve), fcntl.LOCK_EX):
+            raise UnusableFolder(
+                f"flock does not exclude on the file system of {self.path}, so reads could mix "
+                "versions; use a local disk, tmpfs or a Docker volume, not a bind mount of "
+                "Docker Desktop"
+            )
 
     def _is_shared_as_asked(self, folder: str) -> bool:
         status = os.stat(folder)
@@ -94,3 +132,11 @@ class DataFolder:
 
 def _shm_key(file: str) -> str:
     return f"/tensorside-{file}"
+
+
+def _link_shm_name(path: str, file: str) -> None:
+    try:
+        os.link(path, SHARED_MEMORY + _shm_key(file))
+    except OSError as error:
+        if error.errno != errno.EXDEV:  # a folder mounted under /dev/shm has no such names
+            raise

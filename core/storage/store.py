@@ -1,40 +1,38 @@
-"""`Store`: all that can be done with a data folder. Any number of processes may share one."""
+"""`Store`: an open data folder. Any number of processes may share one."""
 
 import logging
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from fcntl import LOCK_SH
 from functools import partial
+from itertools import batched
 from typing import Self
 
 from core.definition import Padding, sub_tensor
-from core.dtypes import Array, as_bytes
-from core.errors import Busy, Conflict, Damaged, InvalidRequest, NoSpace, NotLoaded, ReadOnly
-from core.formats.array_file import ArrayFile
-from core.formats.stream import Stream
-from core.layout import named
+from core.dtypes import Array
+from core.errors import Busy, Conflict, Damaged, InUse, InvalidRequest, NoSpace, NotLoaded
 from core.limits import Limits
-from core.loader import LoadOptions, Payload
-from core.reader import Reader, check_writable
-from core.selection import Selection
+from core.precondition import ALWAYS, Precondition
 from core.storage import disk
-from core.storage.buffers.file import peek_status
+from core.storage.buffers.contention import Contention
+from core.storage.buffers.file import inspect
 from core.storage.buffers.open_tensors import Lock, OpenTensors
 from core.storage.buffers.trailer import DELETED, PENDING, WRITING, Status
 from core.storage.buffers.waiting import Timeout, WouldWait
-from core.storage.catalog import Catalog, Overtaken, check_format
-from core.storage.entry import Entry, Parent, Versioned, check_name
+from core.storage.catalog import Catalog, Listed, Overtaken
+from core.storage.entry import Description, Entry, Parent, Row, State, check_name
 from core.storage.folder import DataFolder
+from core.storage.schema import check_format
 from core.storage.space import Space
 from core.storage.writes.journal_pool import JournalPool
-from core.storage.writes.loading import Load, Loading
+from core.storage.writes.loading import Batch, Load, Loading
 from core.storage.writes.staging import Staging
-from core.storage.writes.transaction import Transaction, torn
+from core.storage.writes.transaction import Renewal, Transaction, torn
 from core.tensor import TensorInfo
-from core.values import Number, element
 
 WARM_SECONDS = 15.0  # how long an idle staging file is kept
 
@@ -61,12 +59,13 @@ class Store:
         os.makedirs(self.folder.path, 0o700, exist_ok=True)
         self.catalog = self._open_catalog()
         self.space = Space(self.folder, self.catalog, capacity_bytes, lambda: self.tidy(0))
-        self._tensors = OpenTensors(self.folder, self.catalog, self._timeout)
+        self.tensors = OpenTensors(self.folder, self.catalog, self._timeout)
         self._journals = JournalPool(self.folder.staging)
         self._changes_seen = -1
-        self.in_memory = self._tensors.recovery.in_memory
+        self.in_memory = self.tensors.recovery.in_memory
         self.tidy(0)
         self.space.restore_reserve()
+        self._restore_shm_names()
 
     def __enter__(self) -> Self:
         return self
@@ -75,13 +74,14 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        self.tidy(0)
-        self._tensors.close()
+        with suppress(FileNotFoundError):  # the folder may have been removed
+            self.tidy(0)
+        self.tensors.close()
         self.catalog.close()
 
     def tidy(self, idle_seconds: float = WARM_SECONDS) -> None:
         """Finish what dead workers left, and let go of what nobody needs. Call it often."""
-        recovery = self._tensors.recovery
+        recovery = self.tensors.recovery
         for number in recovery.leftovers(idle_seconds):
             try:
                 recovery.recover(number, lambda: self._timeout(_SWEEP_TIMEOUT_SECONDS))
@@ -92,162 +92,178 @@ class Store:
         self._journals.forget_removed()
         if (changes := self.catalog.totals()[2]) != self._changes_seen:
             self._changes_seen = changes
-            self._tensors.forget_deleted()
+            self.tensors.forget_deleted()
 
-    # Names
+    # Describing
+
+    def describe(self, name: str, wait: bool = True) -> Description:
+        """Only a write of the service is waited for: a neighbour's lock does not hold this up."""
+
+        def attempt() -> Description:
+            entry = self.tensors.entry(name)
+            description, flags = self._description(self.catalog.row_of(entry))
+            if flags & (PENDING | DELETED):
+                with self.tensors.lock(self.tensors.open(entry), LOCK_SH, wait):
+                    description, _ = self._description(self.catalog.row_of(entry))
+            return description
+
+        return retry_if_overtaken(attempt)
+
+    def descriptions(self, listing: Iterable[Listed]) -> Iterator[Description]:
+        """Of those that still exist. It waits for nothing."""
+        for row in self.catalog.rows(listing):
+            try:
+                yield self._description(row)[0]
+            except Damaged:
+                yield Description(row.entry, None, "damaged", None, row.expires)
+            except Overtaken:
+                continue
+
+    # Registering and deleting
 
     def register(
-        self, name: str, info: TensorInfo, padding: Padding | None = None, fill: Array | None = None
-    ) -> Versioned:
-        """`padding` is only kept for the descriptor; `fill` is one element of the dtype."""
+        self,
+        name: str,
+        info: TensorInfo,
+        padding: Padding | None = None,
+        fill: Array | None = None,
+        *,
+        precondition: Precondition = ALWAYS,
+        ttl_seconds: float | None = None,
+    ) -> Description:
+        """`padding` is kept for the descriptor and for a replace; `fill` is one element."""
         self.limits.check_tensor(info.shape, info.dtype.itemsize, info.size_bytes)
         entry = Entry(replace(info, name=check_name(name)), padding, read_only=info.may_overlap)
 
-        def create() -> Versioned:
-            with self._begin() as transaction:
-                return transaction.commit([transaction.create(entry, fill)])[0]
+        def attempt() -> Description:
+            if existing := self._registered_already(entry, precondition, ttl_seconds):
+                return existing
+            with self.begin() as transaction:
+                created = transaction.create(entry, fill)
+                return transaction.commit([created], Renewal(ttl_seconds))[0]
 
-        return _retry_if_overtaken(lambda: self._registered_already(entry) or create())
+        return retry_if_overtaken(attempt)
 
     def register_sub_tensor(
-        self, name: str, parent: str, origin: Sequence[int], shape: Sequence[int]
-    ) -> Versioned:
-        def attempt() -> Versioned:
-            outer, version, _ = self.describe(parent)
+        self,
+        name: str,
+        parent: str,
+        origin: Sequence[int],
+        shape: Sequence[int],
+        *,
+        precondition: Precondition = ALWAYS,
+        ttl_seconds: float | None = None,
+    ) -> Description:
+        def attempt() -> Description:
+            described = self.describe(parent)
+            outer = described.entry
             info = sub_tensor(outer.info, origin, shape, check_name(name))
             box = Parent(outer.id, outer.name, tuple(origin))
             entry = Entry(info, None, box, outer.read_only, outer.file)
-            if existing := self._registered_already(entry):
+            if existing := self._registered_already(entry, precondition, ttl_seconds):
                 return existing
-            with self._begin() as transaction:
-                return transaction.commit([transaction.create_sub_tensor(entry, version)])[0]
+            with self.begin() as transaction:
+                transaction.create_sub_tensor(entry, described.version or 0)
+                (added,) = transaction.commit([entry], Renewal(ttl_seconds))
+            return added._replace(
+                state=described.state, expires=self.catalog.expiry(added.entry.id)
+            )
 
-        return _retry_if_overtaken(attempt)
+        return retry_if_overtaken(attempt)
 
-    def describe(self, name: str, wait: bool = True) -> Versioned:
-        return _retry_if_overtaken(lambda: self._versioned(self._tensors.entry(name), wait))
-
-    def page(
-        self, prefix: str = "", after: str = "", limit: int = 1000
-    ) -> tuple[list[Versioned], str | None]:
-        """Tensors by name, and the name to go on after if there are more."""
-        entries, found = self.catalog.page(prefix, after, limit + 1), []
-        for entry in entries[:limit]:
-            try:
-                found.append(Versioned(entry, self._peek(entry).version))
-            except Damaged:
-                found.append(Versioned(entry, None))
-            except Overtaken:
-                continue
-        return found, entries[limit - 1].name if len(entries) > limit else None
-
-    def delete(self, name: str) -> None:
-        self._delete(lambda: [self._tensors.entry(name)])
+    def delete(self, name: str, precondition: Precondition = ALWAYS) -> None:
+        self._delete(lambda: [self.tensors.entry(name)], precondition)
 
     def delete_prefix(self, prefix: str) -> int:
         if not prefix:
             raise InvalidRequest("an empty prefix would delete every tensor; give a prefix")
-        ids = self.catalog.deletable_ids(prefix)
-        batches = (
-            ids[start : start + _DELETE_BATCH] for start in range(0, len(ids), _DELETE_BATCH)
-        )
+        batches = batched(self.catalog.deletable_ids(prefix), _DELETE_BATCH, strict=False)
         return sum(self._delete(partial(self.catalog.with_ids, batch)) for batch in batches)
 
-    # Writes
+    def delete_expired(self) -> None:
+        """Call it often. A tensor that is locked, or is loaded anew meanwhile, stays for now."""
+        now = time.time()
 
-    def load(
-        self, name: str, file: ArrayFile, options: LoadOptions, wait: bool = True
-    ) -> Versioned:
-        loading = Loading(
-            self._tensors.find, self.limits, partial(self._begin, wait=wait), many=False
-        )
-        return loading.run([Load(name, file, options)])[0]
+        def expire(id: int) -> None:
+            with self.begin(lock_seconds=_SWEEP_TIMEOUT_SECONDS) as transaction:
+                if family := self.catalog.with_sub_tensors(id):
+                    for entry in family:
+                        transaction.drop(entry)
+                    transaction.commit([], expired_by=now)
 
-    def load_many(self, loads: Iterable[Load], expected_bytes: int = 0) -> list[Versioned]:
-        begin = partial(self._begin, expected_bytes)
-        return Loading(self._tensors.find, self.limits, begin, many=True).run(loads)
+        for id in self.catalog.expired_ids(now):
+            with suppress(Overtaken, InUse, Busy):
+                self._even_if_full(partial(expire, id))
 
-    def write_buffer(
-        self, name: str, stream: Stream, if_version: int | None = None, wait: bool = True
-    ) -> Versioned:
-        entry = self._tensors.entry(name)
-        if entry.parent is not None:
-            raise ReadOnly(
-                f"{name} shares the buffer of {entry.parent.name}; write that one's buffer, "
-                "or load a .npy into this one"
-            )
-        return self._overwrite(entry, entry.info.whole_buffer(), stream, if_version, wait)
+    # Writing
 
-    def write_element(
-        self,
-        name: str,
-        selection: Selection,
-        value: object,
-        *,
-        layout: str | None = None,
-        if_version: int | None = None,
-        wait: bool = True,
-    ) -> tuple[Number, Versioned]:
-        """Gives the value as it is now stored."""
+    def begin(
+        self, expected_bytes: int = 0, wait: bool = True, lock_seconds: float | None = None
+    ) -> Transaction:
+        if wait:
+            self.folder.check_in_place()
+        elif not self.in_memory:
+            raise WouldWait
+        staging = Staging(self._journals, self.space, self.in_memory, expected_bytes, wait)
+        timeout = partial(self._timeout, lock_seconds)
+        return Transaction(self.folder, self.catalog, self.tensors, staging, timeout)
 
-        def attempt() -> tuple[Number, Versioned]:
-            entry = self._tensors.entry(name)
-            target = entry.info.select(selection.point(named(entry.info, layout)))
-            check_writable(entry.info, entry.read_only)
-            stored = element(value, target.dtype)
-            stream = Stream.of(bytes(as_bytes(stored)))
-            return stored.item(), self._overwrite(entry, target, stream, if_version, wait)
+    def load(self, load: Load, ttl_seconds: float | None = None, wait: bool = True) -> Description:
+        return self._loading(Batch(ttl_seconds), wait, names_members=False).run([load])[0]
 
-        return _retry_if_overtaken(attempt)
+    def load_many(self, loads: Iterable[Load], batch: Batch) -> list[Description]:
+        return self._loading(batch, wait=True, names_members=True).run(loads)
 
     def scratch(self, wait: bool = True) -> Staging:
-        """Room for a large body or answer, outside the heap."""
+        """Room for a large body or result, outside the heap."""
         return Staging(self._journals, self.space, self.in_memory, 0, wait)
 
-    # Reads
+    # Reading
 
-    def read(self, name: str, wait: bool = True) -> Lock:
+    def read(self, name: str, wait: bool = True, precondition: Precondition = ALWAYS) -> Lock:
         """One whole version, for as long as the lock is held: `lock.tensor.reader` reads it."""
-        lock = self._tensors.lock_name(name, LOCK_SH, wait)
-        if lock.status.state or not lock.status.version:
-            lock.release()
-            if lock.status.state & WRITING:
-                raise torn(lock.tensor.entry)
-            raise NotLoaded(f"nothing has been written to {name} yet", "fill it with {load}")
-        return lock
+        lock = self.tensors.lock_name(name, LOCK_SH, wait)
+        if precondition is not ALWAYS:
+            with ExitStack() as on_error:
+                on_error.enter_context(lock)
+                precondition.check(name, *lock.stamp)
+                on_error.pop_all()
+        return _readable(lock) if lock.status.state or not lock.status.version else lock
 
     def read_again(self, earlier: Lock, wait: bool = True) -> Lock:
         """The same version once more, after its lock was released."""
-        lock = self._tensors.lock(earlier.tensor, LOCK_SH, wait)
+        lock = self.tensors.lock(earlier.tensor, LOCK_SH, wait)
         if lock.status.state or lock.status.version != earlier.status.version:
             lock.release()
             raise Conflict(f"{lock.tensor.entry.name} was written to meanwhile; read it again")
         return lock
 
     @contextmanager
-    def read_pair(self, name: str, other: str) -> Iterator[tuple[Lock, Reader]]:
-        """Two tensors at one moment: the lock of the first, and a reader of the second."""
-        while True:
-            ours, theirs = self._tensors.entry(name), self._tensors.entry(other)
-            with ExitStack() as stack:
-                # One lock for each buffer, in the order in which writers mark them.
-                by_file = {theirs.file: theirs, ours.file: ours}
-                locks = {
-                    f: stack.enter_context(self.read(by_file[f].name)) for f in sorted(by_file)
-                }
-                if not self.catalog.deleted([ours.id, theirs.id]):
-                    yield (
-                        locks[ours.file],
-                        Reader(theirs.info, locks[theirs.file].tensor.buffer.map),
-                    )
-                    return
+    def read_together(self, names: Sequence[str]) -> Iterator[list[Lock]]:
+        """Several tensors at one moment. No lock is kept while another is waited for."""
+        locks = retry_if_overtaken(lambda: self._lock_all(names))
+        try:
+            yield [_readable(lock) for lock in locks]
+        finally:
+            for lock in locks:
+                lock.release()
+
+    def _lock_all(self, names: Sequence[str]) -> list[Lock]:
+        entries = [self.tensors.entry(name) for name in names]
+        with Contention(self.tensors, LOCK_SH, self._timeout()) as contention:
+            while True:
+                with suppress(WouldWait), ExitStack() as taken:
+                    locks = [taken.enter_context(contention.lock(entry)) for entry in entries]
+                    taken.pop_all()
+                    return locks
+                contention.wait(entries)
 
     def _open_catalog(self) -> Catalog:
         def attempt() -> Catalog:
             check_format(self.folder.catalog)
             self.folder.prepare()
             with disk.locked(self.folder.staging):
-                return Catalog(self.folder.catalog, self.limits.lock_seconds)
+                return Catalog(self.folder.catalog, self.limits.lock_seconds, self._timeout)
 
         try:
             return attempt()
@@ -257,65 +273,92 @@ class Store:
             disk.remove(self.folder.reserve)
             return attempt()
 
+    def _restore_shm_names(self) -> None:
+        """The newest file's name is made last, so that one look at it tells whether all are."""
+        newest = self.catalog.newest_file()
+        if newest is not None and self.folder.lacks_shm_name(newest):
+            others = self.catalog.files_starting("") - {newest}
+            self.folder.restore_shm_names([*others, newest])
+
     def _timeout(self, seconds: float | None = None) -> Timeout:
         return Timeout(seconds or self.limits.lock_seconds, self.on_lock_wait)
 
-    def _begin(self, expected_bytes: int = 0, wait: bool = True) -> Transaction:
-        if not (wait or self.in_memory):
-            raise WouldWait
-        staging = Staging(self._journals, self.space, self.in_memory, expected_bytes, wait)
-        return Transaction(self.folder, self.catalog, self._tensors, staging, self._timeout)
+    def _loading(self, batch: Batch, wait: bool, names_members: bool) -> Loading:
+        begin = partial(self.begin, batch.expected_bytes, wait)
+        return Loading(
+            self.tensors.find, self.catalog, self.limits, begin, batch, names_members=names_members
+        )
 
-    def _overwrite(
-        self, entry: Entry, target: TensorInfo, stream: Stream, if_version: int | None, wait: bool
-    ) -> Versioned:
-        file = ArrayFile(target.dtype, target.shape, False, stream)
-        file.check_size()
-        with self._begin(wait=wait) as transaction:
-            transaction.overwrite(entry, Payload(file, target.dtype, target), if_version)
-            return transaction.commit([entry])[0]
-
-    def _delete(self, find: Callable[[], list[Entry]]) -> int:
+    def _delete(self, find: Callable[[], list[Entry]], precondition: Precondition = ALWAYS) -> int:
         def attempt() -> int:
-            with self._begin() as transaction:
-                for entry in (entries := find()):
-                    transaction.drop(entry)
+            with self.begin() as transaction:
+                entries = find()
+                for entry in entries:
+                    transaction.drop(entry, precondition)
                 transaction.commit([])
             return len(entries)
 
+        return self._even_if_full(partial(retry_if_overtaken, attempt))
+
+    def _even_if_full[T](self, delete: Callable[[], T]) -> T:
         with suppress(NoSpace):
-            return _retry_if_overtaken(attempt)
+            return delete()
         with self.space.reserve_given_up():
-            return _retry_if_overtaken(attempt)
+            return delete()
 
-    def _peek(self, entry: Entry) -> Status:
+    def _description(self, row: Row) -> tuple[Description, int]:
+        """With the flags of the trailer."""
+        entry = row.entry
         try:
-            return peek_status(self.folder.buffer_path(entry.file), entry.info.size_bytes)
+            status, modified = inspect(self.folder.buffer_path(entry.file), entry.info.size_bytes)
         except Damaged as error:
-            raise self._tensors.explain(entry, error) from None
+            raise self.tensors.explain(entry, error) from None
+        state = state_of(status)
+        expires = self.catalog.expiry(entry.id) if entry.parent else row.expires
+        source = row.source if row.source_version == status.version and state == "ready" else None
+        return Description(entry, status.version, state, modified, expires, source), status.state
 
-    def _versioned(self, entry: Entry, wait: bool) -> Versioned:
-        """Only a write of the service is waited for: a neighbour's lock does not hold this up."""
-        if (status := self._peek(entry)).state & (PENDING | DELETED):
-            with self._tensors.lock(self._tensors.open(entry), LOCK_SH, wait) as lock:
-                status = lock.status
-        return Versioned(entry, status.version)
-
-    def _registered_already(self, wanted: Entry) -> Versioned | None:
+    def _registered_already(
+        self, wanted: Entry, precondition: Precondition, ttl_seconds: float | None
+    ) -> Description | None:
         entry = self.catalog.find(wanted.name)
-        if entry is not None and (entry.info, entry.parent) != (wanted.info, wanted.parent):
+        precondition.check_identity(wanted.name, entry.id if entry else None)
+        if entry is None:
+            return None
+        if (entry.info, entry.parent) != (wanted.info, wanted.parent):
             raise Conflict(
                 f"{entry.name} is registered already, with {_difference(entry, wanted)}; "
                 "delete it first, or choose another name"
             )
-        return None if entry is None else self._versioned(entry, wait=True)
+        if ttl_seconds is not None:
+            self.catalog.set_expiry(entry, time.time() + ttl_seconds)
+        description, _ = self._description(self.catalog.row_of(entry))
+        return description
 
 
-def _retry_if_overtaken[T](attempt: Callable[[], T]) -> T:
+def retry_if_overtaken[T](attempt: Callable[[], T]) -> T:
     """Start over whenever another request got there first. Each time, one of them has succeeded."""
     while True:
         with suppress(Overtaken):
             return attempt()
+
+
+def state_of(status: Status) -> State:
+    """For a status from `inspect`, which leaves `WRITING` set only if the writer has gone."""
+    if status.state & WRITING:
+        return "torn"
+    return "ready" if status.version else "empty"
+
+
+def _readable(lock: Lock) -> Lock:
+    entry = lock.tensor.entry
+    if lock.status.state & WRITING:
+        lock.release()
+        raise torn(entry)
+    if not lock.status.version:
+        lock.release()
+        raise NotLoaded(f"nothing has been written to {entry.name} yet", "fill it with {load}")
+    return lock
 
 
 def _difference(entry: Entry, wanted: Entry) -> str:

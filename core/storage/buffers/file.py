@@ -3,11 +3,12 @@
 import mmap
 import os
 import time
-from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
+from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN, flock
 
 import numpy as np
 
-from core.blocks import copy
+from core.blocks import copy, put_points
+from core.cancellation import check_cancelled
 from core.dtypes import Array
 from core.errors import Damaged
 from core.storage import disk
@@ -17,6 +18,7 @@ from core.storage.buffers.trailer import (
     TRAILER_BYTES,
     TURNSTILE,
     TURNSTILE_AT,
+    WRITING,
     Status,
     parse_trailer,
     trailer_offset,
@@ -74,6 +76,16 @@ class BufferFile:
         since, until = TURNSTILE.unpack_from(self.map, self._trailer + TURNSTILE_AT)
         return bool(since < before_ns and 0 < until - time.time_ns() <= _LONGEST_CLAIM_NS)
 
+    def claim_turn(self, since_ns: int) -> None:
+        """Ask those who come later to wait. The claim lapses unless it is renewed."""
+        at = self._trailer + TURNSTILE_AT
+        TURNSTILE.pack_into(self.map, at, since_ns, time.time_ns() + _CLAIM_NS)
+
+    def leave_turnstile(self, since_ns: int) -> None:
+        at = self._trailer + TURNSTILE_AT
+        if TURNSTILE.unpack_from(self.map, at)[0] == since_ns:
+            TURNSTILE.pack_into(self.map, at, 0, 0)
+
     def status(self) -> Status:
         return tuple.__new__(Status, STATUS.unpack_from(self.map, self._trailer + STATUS_AT))
 
@@ -91,25 +103,39 @@ class BufferFile:
         with np.errstate(invalid="ignore"):  # a cast of a signalling NaN is no fault
             copy(target.view(self.map), values)
 
+    def scatter(self, target: TensorInfo, index: Array, values: Array) -> None:
+        put_points(target.view(self.map), index, values)
+
     def _wait_for_turn(self, fd: int, mode: int, timeout: Timeout) -> None:
         """Defer to whoever has waited longer, so that readers cannot starve a writer."""
-        at, ours = self._trailer + TURNSTILE_AT, timeout.since_ns
         try:
             while True:
-                if not self.has_waiter(ours):
+                if not self.has_waiter(timeout.since_ns):
                     if disk.try_flock(fd, mode):
                         return
-                    TURNSTILE.pack_into(self.map, at, ours, time.time_ns() + _CLAIM_NS)
+                    self.claim_turn(timeout.since_ns)
+                check_cancelled()
                 timeout.pause()
         finally:
-            if TURNSTILE.unpack_from(self.map, at)[0] == ours:
-                TURNSTILE.pack_into(self.map, at, 0, 0)
+            self.leave_turnstile(timeout.since_ns)
 
 
 def peek_status(path: str, size_bytes: int) -> Status:
     """The trailer as it is now, with no mapping and no lock."""
     fd = _open(path)
     return parse_trailer(os.pread(fd, TRAILER_BYTES, trailer_offset(size_bytes)), size_bytes)
+
+
+def inspect(path: str, size_bytes: int) -> tuple[Status, float]:
+    """As `peek_status`, with the time of the last write. `WRITING` is set only if it is torn."""
+    fd, at = _open(path), trailer_offset(size_bytes)
+    status = parse_trailer(os.pread(fd, TRAILER_BYTES, at), size_bytes)
+    if status.state & WRITING and disk.try_flock(fd, LOCK_SH):
+        status = parse_trailer(os.pread(fd, TRAILER_BYTES, at), size_bytes)
+        flock(fd, LOCK_UN)
+    else:  # whoever set it still holds the lock
+        status = status._replace(state=status.state & ~WRITING)
+    return status, os.fstat(fd).st_mtime
 
 
 def prefault(mapping: mmap.mmap) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Self
 from weakref import WeakValueDictionary
 
+from core.cancellation import check_cancelled
 from core.errors import Damaged, NotFound, TensorError
 from core.reader import Reader
 from core.storage import disk
@@ -18,7 +19,7 @@ from core.storage.buffers.file import BufferFile
 from core.storage.buffers.trailer import DELETED, PENDING, WRITING, Status
 from core.storage.buffers.waiting import Timeout, WouldWait
 from core.storage.catalog import Catalog, Overtaken
-from core.storage.entry import Entry, check_name
+from core.storage.entry import Entry, Stamp, check_name
 from core.storage.folder import DataFolder
 from core.storage.writes.journal import journal_path
 from core.storage.writes.recovery import Recovery
@@ -48,6 +49,10 @@ class Lock:
         if self.held:
             self.held = False
             self.tensor.buffer.unlock(self.fd)
+
+    @property
+    def stamp(self) -> Stamp:
+        return Stamp(self.tensor.entry.id, self.status.version)
 
     def __enter__(self) -> Self:
         return self
@@ -90,7 +95,10 @@ class OpenTensors:
 
     def lock(self, tensor: OpenTensor, mode: int, wait: bool) -> Lock:
         """Lock this very tensor, or raise `Overtaken`."""
-        buffer, timeout = tensor.buffer, self._timeout() if wait else None
+        return self.lock_within(tensor, mode, self._timeout() if wait else None)
+
+    def lock_within(self, tensor: OpenTensor, mode: int, timeout: Timeout | None) -> Lock:
+        buffer = tensor.buffer
         while True:
             try:
                 fd = buffer.lock(mode, timeout)
@@ -113,6 +121,7 @@ class OpenTensors:
                 raise
             lock.release()
             if not self.recovery.recover(status.journal, self._timeout) and timeout:
+                check_cancelled()
                 timeout.pause()
 
     def open(self, entry: Entry) -> OpenTensor:
@@ -140,6 +149,7 @@ class OpenTensors:
         self.forget([entry])
         if not self._catalog.has(entry.id):
             return Overtaken(entry.name)
+        self._folder.check_in_place()
         path = self._folder.buffer_path(entry.file)
         return Damaged(f"{entry.name}'s file {path} {fault}; delete the tensor and load it again")
 

@@ -21,7 +21,7 @@ def is_quick(part: TensorInfo) -> bool:
 
 
 class Timeout:
-    """One request's time to wait for one buffer."""
+    """One request's time to wait for a lock, with pauses that grow."""
 
     __slots__ = ("_first", "_on_pause", "_seconds", "_started", "since_ns")
 
@@ -30,13 +30,33 @@ class Timeout:
         self.since_ns, self._first = time.time_ns(), True
         self._seconds, self._on_pause, self._started = seconds, on_pause, time.monotonic()
 
-    def pause(self) -> None:
-        waited = time.monotonic() - self._started
+    @property
+    def waited_seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def pause(self, locked: str = "this tensor") -> None:
+        waited = self.waited_seconds
         if waited > self._seconds:
-            raise Busy(
-                f"another process or request has kept this tensor locked for {self._seconds:g} s; "
-                "try again, or look for a neighbour that does not let go of its lock"
-            )
+            raise self._expired(locked)
         time.sleep(min(max(waited / 16, _SHORTEST_PAUSE), _LONGEST_PAUSE))
-        self._on_pause(time.monotonic() - self._started - waited, self._first)
+        self._on_pause(self.waited_seconds - waited, self._first)
         self._first = False
+
+    def _expired(self, locked: str) -> Exception:
+        return Busy(
+            f"another process or request has kept {locked} locked for {self._seconds:g} s; "
+            "try again, or look for a neighbour that does not let go of its lock"
+        )
+
+
+class Attempt(Timeout):
+    """One short try within a longer wait, at that wait's place in the queue."""
+
+    __slots__ = ()
+
+    def __init__(self, seconds: float, since_ns: int) -> None:
+        super().__init__(seconds, lambda seconds, first: None)
+        self.since_ns = since_ns
+
+    def _expired(self, locked: str) -> Exception:
+        return WouldWait()

@@ -9,7 +9,11 @@ from core.tensor import Shape, TensorInfo
 
 
 class Copy(NamedTuple):
-    """Dense elements at `staged_at` in the journal go to this place in the buffer."""
+    """Dense elements at `staged_at` in the journal go to this place in the buffer.
+
+    With an index they go to points on its first axes. The index is staged too, as int64 of shape
+    (axes, points).
+    """
 
     staged_at: int
     staged_dtype: str  # `dtype`, or another whose staged values all survive a cast to it
@@ -17,6 +21,8 @@ class Copy(NamedTuple):
     shape: Shape
     strides_bytes: tuple[int, ...]
     offset_bytes: int
+    index_at: int | None = None
+    index_shape: Shape = ()
 
     @classmethod
     def of(cls, staged_at: int, staged_dtype: Dtype, to: TensorInfo) -> Copy:

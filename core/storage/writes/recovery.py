@@ -7,14 +7,15 @@ from contextlib import suppress
 from fcntl import LOCK_EX
 
 from core.dtypes import DTYPES
-from core.errors import Busy, Damaged
+from core.errors import Damaged
 from core.storage import disk
 from core.storage.buffers.file import BufferFile, peek_status
 from core.storage.buffers.trailer import DELETED, PENDING, WRITING, Status
-from core.storage.buffers.waiting import Timeout
+from core.storage.buffers.waiting import Timeout, WouldWait
+from core.tensor import TensorInfo
 from core.storage.catalog import Catalog
 from core.storage.folder import DataFolder
-from core.storage.writes.intent import Intent, Step
+from core.storage.writes.intent import Copy, Intent, Step
 from core.storage.writes.journal import Header, Journal, journal_numbers
 
 
@@ -25,27 +26,27 @@ class Recovery:
         self._folder, self._catalog, self._open_buffer = folder, catalog, open_buffer
         self.in_memory = disk.is_in_memory(folder.catalog + "-wal")
 
-    def complete(
-        self, journal: Journal, intent: Intent, timeout: Callable[[], Timeout]
-    ) -> dict[str, int]:
-        """Finish or undo each marked buffer, and remove the dropped. Gives the new versions."""
+    def complete(self, journal: Journal, intent: Intent, timeout: Callable[[], Timeout]) -> None:
+        """Finish or undo each marked buffer, and remove the dropped."""
         committed = not intent.needs_commit or self._catalog.has_commit(journal.header.write)
-        versions, busy = {}, None
-        for step in intent.steps:
-            try:
-                path = self._folder.buffer_path(step.file)
-                if peek_status(path, step.size_bytes).journal == journal.number:
-                    versions[step.file] = self._lock_and_finish(journal, step, committed, timeout)
-            except Damaged:
-                continue
-            except Busy as error:  # one neighbour's lock must not keep the other buffers marked
-                busy = error.cause
-        if busy:
-            raise Busy(busy)
+        left, waiting = intent.steps, None
+        while True:  # in rounds, so that one neighbour's lock does not keep the others marked
+            locked = []
+            for step in left:
+                try:
+                    if self._is_marked(step, journal):
+                        self._lock_and_finish(journal, step, committed)
+                except Damaged:
+                    continue
+                except WouldWait:
+                    locked.append(step)
+            if not locked:
+                break
+            left, waiting = locked, waiting or timeout()
+            waiting.pause()
         self.remove_buffers([step.file for step in intent.steps if self._is_dropped(step)])
         if committed and intent.needs_commit:
             self._catalog.forget_commit(journal.header.write)
-        return versions
 
     def finish(
         self, journal: Journal, step: Step, buffer: BufferFile, fd: int, committed: bool
@@ -55,10 +56,11 @@ class Recovery:
         state &= ~PENDING
         if committed and step.copies:
             for copy in step.copies:
-                staged = journal.array(copy.staged_at, tuple(copy.shape), DTYPES[copy.staged_dtype])
-                buffer.write(copy.target(step.size_bytes), staged, self.in_memory)
+                self._copy(journal, copy, buffer, copy.target(step.size_bytes))
             os.fdatasync(fd)
-            state, version = state & ~WRITING if step.whole else state, version + 1
+            version += 1
+            if step.whole:
+                state &= ~WRITING
         if dropped := self._is_dropped(step):
             state |= DELETED
         buffer.set_status(fd, Status(state, version, removals + step.removes_sub_tensor, 0))
@@ -99,13 +101,25 @@ class Recovery:
                     found.append(number)
         return found
 
-    def _lock_and_finish(
-        self, journal: Journal, step: Step, committed: bool, timeout: Callable[[], Timeout]
-    ) -> int:
+    def _copy(self, journal: Journal, copy: Copy, buffer: BufferFile, target: TensorInfo) -> None:
+        dtype = DTYPES[copy.staged_dtype]
+        if copy.index_at is None:
+            buffer.write(target, journal.array(copy.staged_at, target.shape, dtype), self.in_memory)
+            return
+        axes, points = copy.index_shape
+        index = journal.array(copy.index_at, (axes, points), DTYPES["int64"])
+        values = journal.array(copy.staged_at, (points, *target.shape[axes:]), dtype)
+        buffer.scatter(target, index, values)
+
+    def _is_marked(self, step: Step, journal: Journal) -> bool:
+        path = self._folder.buffer_path(step.file)
+        return peek_status(path, step.size_bytes).journal == journal.number
+
+    def _lock_and_finish(self, journal: Journal, step: Step, committed: bool) -> None:
         buffer = self._open_buffer(step.file, step.size_bytes)
-        fd = buffer.lock(LOCK_EX, timeout())
+        fd = buffer.lock(LOCK_EX, None)
         try:
-            return self.finish(journal, step, buffer, fd, committed)
+            self.finish(journal, step, buffer, fd, committed)
         finally:
             buffer.unlock(fd)
 

@@ -3,6 +3,7 @@
 import io
 import math
 import os
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -73,6 +74,14 @@ class Staging:
         else:  # for fresh pages and for a disk, write() is faster than a mapping, and cannot SIGBUS
             for _, values in payload.blocks():
                 journal.append(as_bytes(values))
+        return start
+
+    def stage_blocks(self, blocks: Iterable[Array], nbytes: int) -> int:
+        """Store C-contiguous arrays of that many bytes in all, end to end. Gives their offset."""
+        journal = self._make_room(nbytes)
+        start = journal.end
+        for values in blocks:
+            journal.append(as_bytes(values))
         return start
 
     def empty(self, shape: Shape, dtype: Dtype) -> Array:

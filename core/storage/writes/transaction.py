@@ -1,27 +1,34 @@
 """The one write path: stage, record the intent, mark the buffers, commit, copy into place."""
 
+import math
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from fcntl import LOCK_EX
 from itertools import groupby
 from typing import NamedTuple, Self
 
+from core.blocks import contiguous
+from core.cancellation import check_cancelled
 from core.dtypes import Array
-from core.errors import Busy, Conflict, Damaged, TensorError, Torn
+from core.errors import Busy, Damaged, TensorError, Torn
 from core.loader import Payload
+from core.precondition import ALWAYS, Precondition
 from core.storage import disk
-from core.storage.buffers.creation import write_new_buffer
+from core.storage.buffers.contention import Contention
+from core.storage.buffers.creation import set_first_version, write_new_buffer
 from core.storage.buffers.open_tensors import Lock, OpenTensors
 from core.storage.buffers.trailer import PENDING, WRITING
 from core.storage.buffers.waiting import Timeout, WouldWait, is_quick
-from core.storage.catalog import Catalog, Overtaken
-from core.storage.entry import Entry, Versioned
+from core.storage.catalog import Catalog, Change, Overtaken
+from core.storage.entry import Description, Entry, Row, SourceObject, State
 from core.storage.folder import DataFolder
 from core.storage.writes.intent import Copy, Intent, Step
 from core.storage.writes.staging import Staging
+from core.tensor import TensorInfo
 
 
 class Unfinished(TensorError):
@@ -34,11 +41,19 @@ class Unfinished(TensorError):
         )
 
 
+class Renewal(NamedTuple):
+    """What a whole load or a registration sets anew for each of its tensors."""
+
+    ttl_seconds: float | None = None
+    sources: Mapping[str, SourceObject] | None = None  # by the tensor's name
+    whole_prefix: str | None = None  # it comes to hold just these tensors, in their order
+
+
 class _Change(NamedTuple):
     """What happens to one tensor that exists: a copy into it, or else it is dropped."""
 
     entry: Entry
-    if_version: int | None
+    precondition: Precondition
     copy: Copy | None = None
     whole: bool = False
 
@@ -58,8 +73,8 @@ class Transaction:
         self._staging, self._timeout = staging, timeout
         self._changes: list[_Change] = []
         self._files: list[str] = []  # made, and not in the catalog
-        self._added: list[Entry] = []
-        self._versions: dict[str, int | None] = {}
+        self._versions: dict[str, int] = {}  # by file, as they are after the commit
+        self._dropped_versions: dict[str, int] = {}  # by name
         self._completed = True
 
     def __enter__(self) -> Self:
@@ -90,82 +105,114 @@ class Transaction:
         except BaseException:
             os.ftruncate(fd, 0)  # whoever keeps the exception keeps the file open
             raise
-        self._added.append(entry := replace(entry, file=file))
-        return entry
+        return replace(entry, file=file)
 
-    def create_sub_tensor(self, entry: Entry, version: int | None) -> Entry:
+    def create_sub_tensor(self, entry: Entry, version: int) -> None:
         """Give a name to a box in a buffer that exists, and is at this version."""
         self._staging.journal().announce_new_tensors()
         self._versions[entry.file] = version
-        self._added.append(entry)
-        return entry
 
-    def overwrite(self, entry: Entry, payload: Payload, if_version: int | None) -> int:
+    def overwrite(self, entry: Entry, payload: Payload, precondition: Precondition) -> int:
         """Stage new contents for some or all of a tensor. Gives their offset in the journal."""
         target = payload.target
         if not self._staging.wait and not is_quick(target):
             raise WouldWait
-        staged_at = self._staging.stage(staged := payload.uncast())
+        staged = payload.uncast()
+        staged_at = self._staging.stage(staged)
         whole = target.nbytes == target.size_bytes or (
             entry.parent is None and target.nbytes == entry.info.nbytes
         )
         copy = Copy.of(staged_at, staged.target.dtype, target)
-        self._changes.append(_Change(entry, if_version, copy, whole))
+        self._changes.append(_Change(entry, precondition, copy, whole))
         return staged_at
 
-    def drop(self, entry: Entry, if_version: int | None = None) -> None:
-        self._changes.append(_Change(entry, if_version))
+    def scatter(
+        self,
+        entry: Entry,
+        target: TensorInfo,
+        index: Array,
+        rows: Iterable[Array],
+        precondition: Precondition,
+    ) -> None:
+        """Stage values for points on the first axes of `target`, which is a part of the tensor.
+
+        `index` is int64 of shape (axes, points), within bounds. `rows` gives the values in C order
+        and in the tensor's dtype, of shape (points, the other axes) in all.
+        """
+        axes, points = index.shape
+        nbytes = points * math.prod(target.shape[axes:]) * target.dtype.itemsize
+        self._staging.journal(index.nbytes + nbytes)
+        index_at = self._staging.stage_blocks(map(contiguous, index), index.nbytes)
+        staged_at = self._staging.stage_blocks(rows, nbytes)
+        copy = Copy.of(staged_at, target.dtype, target)
+        copy = copy._replace(index_at=index_at, index_shape=index.shape)
+        self._changes.append(_Change(entry, precondition, copy))
+
+    def drop(self, entry: Entry, precondition: Precondition = ALWAYS) -> None:
+        self._changes.append(_Change(entry, precondition))
 
     def staged_file(self, entry: Entry) -> str:
         """The path where the contents given for `entry` lie."""
         return self._staging.journal().path if entry.id else self._folder.buffer_path(entry.file)
 
-    def commit(self, entries: list[Entry]) -> list[Versioned]:
-        """Make it all happen, and say what became of these entries."""
+    def commit(
+        self, entries: list[Entry], renewal: Renewal | None = None, expired_by: float | None = None
+    ) -> list[Description]:
+        """Make it all happen, and describe these entries. New ones need a `renewal`.
+
+        With `expired_by`, the tensor that was dropped first must have expired by that moment.
+        """
         if self._files:
             disk.sync_folder(self._folder.buffers)
-        self._changes.sort(key=_file)  # all mark in one order, so that no two wait for each other
         dropped = [change.entry for change in self._changes if change.copy is None]
-        steps = [_step(changes) for changes in self._by_buffer()]
-        if len(steps) == 1 and not dropped and not self._added:
-            self._commit_by_mark(steps[0])
-            return [Versioned(entry, self._versions[entry.file]) for entry in entries]
-        ids = iter(self._commit_by_catalog(steps, dropped))
-        self._tensors.forget(dropped)
-        del steps[:], dropped[:], self._changes[:]  # an archive's answer needs their room
-        return [
-            Versioned(entry, self._versions.get(entry.file))
-            if entry.id
-            else Versioned(replace(entry, id=next(ids)), self._versions[entry.file], True)
-            for entry in entries
-        ]
+        self._changes.sort(key=_file)
+        one_copy = len(entries) == len(self._changes) == 1 and not dropped
+        if one_copy and renewal in (None, Renewal()):
+            written = self._commit_by_mark(self._changes[0], clears_expiry=renewal is not None)
+            if written is not None:
+                return [written]
+        if not self._staging.wait:
+            raise WouldWait
+        return self._commit_by_catalog(entries, dropped, renewal or Renewal(), expired_by)
 
-    def _commit_by_mark(self, step: Step) -> None:
-        """One buffer and no change of names: the mark is the commit, and one lock covers it all."""
+    def _commit_by_mark(self, change: _Change, clears_expiry: bool) -> Description | None:
+        """One buffer: the mark is the commit. None if the catalog has to change too."""
+        entry, step = change.entry, _step([change])
         journal, recovery = self._staging.journal(), self._tensors.recovery
         journal.save_intent(Intent([step], needs_commit=False))
-        with self._lock(self._changes, step) as lock:
+        with self._tensors.lock(self._tensors.open(entry), LOCK_EX, self._staging.wait) as lock:
+            self._check(lock, [change], step)
+            expires = self._catalog.row_of(entry).expires
+            if clears_expiry and expires is not None:
+                return None
+            check_cancelled()
             self._completed = False
             try:
                 self._mark(lock, step)
                 version = recovery.finish(journal, step, lock.tensor.buffer, lock.fd, True)
             except OSError as error:
                 raise Unfinished(error) from error
-        self._versions[step.file], self._completed = version, True
+        self._completed = True
+        return Description(entry, version, "ready", time.time(), expires)
 
-    def _commit_by_catalog(self, steps: list[Step], dropped: list[Entry]) -> list[int]:
+    def _commit_by_catalog(
+        self, entries: list[Entry], dropped: list[Entry], renewal: Renewal, expired_by: float | None
+    ) -> list[Description]:
         journal = self._staging.journal()
+        steps = [_step(changes) for changes in self._by_buffer()]
         intent = Intent(steps, needs_commit=any(step.copies for step in steps))
         if steps:
             journal.save_intent(intent)
         self._completed = False
         try:
-            for changes, step in zip(self._by_buffer(), steps, strict=True):
-                # A damaged tensor has no trailer to mark, and can still be deleted.
-                with suppress(*[] if step.copies else [Damaged]), self._lock(changes, step) as lock:
-                    self._mark(lock, step)
+            self._mark_all(intent)
+            self._continue_versions(entries)
+            check_cancelled()
+            now = time.time()
+            rows = (self._row(entry, renewal, now) for entry in entries)
+            write = journal.header.write if intent.needs_commit else None
             ids = self._change_catalog(
-                dropped, journal.header.write if intent.needs_commit else None
+                Change(rows, dropped, write, renewal.whole_prefix, expired_by)
             )
         except Unfinished:
             raise
@@ -178,41 +225,92 @@ class Transaction:
             self._complete(intent)
         except (OSError, sqlite3.Error, Busy) as error:
             raise Unfinished(error) from error
-        return ids
+        self._tensors.forget(dropped)
+        del steps[:], dropped[:], self._changes[:]  # an archive's descriptions need their room
+        self._announce([entry for entry in entries if not entry.id])
+        return [
+            _written(self._row(entry, renewal, now), id, self._versions[entry.file], now)
+            for entry, id in zip(entries, ids, strict=True)
+        ]
 
-    def _change_catalog(self, dropped: list[Entry], commit: int | None) -> list[int]:
+    def _mark_all(self, intent: Intent) -> None:
+        """No buffer stays marked while we wait for another."""
+        with Contention(self._tensors, LOCK_EX, self._timeout()) as contention:
+            while True:
+                try:
+                    for busy in (True, False):  # the busy ones first: they have just come free
+                        for changes, step in zip(self._by_buffer(), intent.steps, strict=True):
+                            if contention.was_busy(changes[0].entry) == busy:
+                                self._lock_and_mark(contention, changes, step)
+                    return
+                except WouldWait:
+                    pass
+                self._tensors.recovery.complete(self._staging.journal(), intent, self._timeout)
+                contention.wait(change.entry for change in self._changes)
+
+    def _lock_and_mark(self, contention: Contention, changes: list[_Change], step: Step) -> None:
         try:
-            return self._catalog.change(self._added, dropped, commit)
+            lock = contention.lock(changes[0].entry)
+        except Damaged:
+            if step.copies:
+                raise
+            for entry, precondition, _, _ in changes:  # with no trailer, it can still be deleted
+                precondition.check(entry.name, entry.id, 0)
+            return
+        with lock:
+            self._check(lock, changes, step)
+            self._mark(lock, step)
+        self._versions[step.file] = lock.status.version + bool(step.copies)
+        for change in changes:
+            if change.copy is None:
+                self._dropped_versions[change.entry.name] = lock.status.version
+
+    def _continue_versions(self, entries: list[Entry]) -> None:
+        """Or a caller who saw version 1 of the old tensor could write over version 1 of the new."""
+        for entry in entries:
+            if previous := self._dropped_versions.pop(entry.name, 0):
+                self._versions[entry.file] = previous + 1
+                path = self._folder.buffer_path(entry.file)
+                set_first_version(path, entry.info.size_bytes, previous + 1)
+
+    def _row(self, entry: Entry, renewal: Renewal, now: float) -> Row:
+        expires = None if renewal.ttl_seconds is None else now + renewal.ttl_seconds
+        source = renewal.sources.get(entry.name) if renewal.sources else None
+        return Row(entry, expires, source, self._versions[entry.file] if source else None)
+
+    def _announce(self, added: list[Entry]) -> None:
+        """Workers watch the buffers' files, whose last change came before these had names."""
+        if added:
+            with suppress(OSError):
+                os.utime(self._folder.buffer_path(added[-1].file))
+
+    def _change_catalog(self, change: Change) -> list[int]:
+        try:
+            return self._catalog.change(change)
         except sqlite3.Error as error:
             if not isinstance(disk.shortage(error), Busy):  # then it may have reached the log
                 try:
                     self._catalog.fence()
-                except sqlite3.Error:
+                except sqlite3.Error, OSError, Busy:
                     raise Unfinished(error) from error
             raise
 
     def _complete(self, intent: Intent) -> None:
-        journal = self._staging.journal()
-        self._versions |= self._tensors.recovery.complete(journal, intent, self._timeout)
+        self._tensors.recovery.complete(self._staging.journal(), intent, self._timeout)
         self._completed = True
 
     def _by_buffer(self) -> Iterator[list[_Change]]:
         return (list(changes) for _, changes in groupby(self._changes, _file))
 
-    def _lock(self, changes: list[_Change], step: Step) -> Lock:
-        first, if_version, _, _ = changes[0]
-        lock = self._tensors.lock(self._tensors.open(first), LOCK_EX, self._staging.wait)
-        try:
-            for other in changes[1:]:
-                if not self._catalog.has(other.entry.id):
-                    raise Overtaken(other.entry.name)
-            check_version(first.name, lock.status.version, if_version)
-            if lock.status.state & WRITING and step.copies and not step.whole:
-                raise torn(first)
-        except BaseException:
-            lock.release()
-            raise
-        return lock
+    def _check(self, lock: Lock, changes: list[_Change], step: Step) -> None:
+        """The lock vouches only for the first of the tensors in its buffer."""
+        for other in changes[1:]:
+            if not self._catalog.has(other.entry.id):
+                raise Overtaken(other.entry.name)
+        for entry, precondition, _, _ in changes:
+            precondition.check(entry.name, entry.id, lock.status.version)
+        if lock.status.state & WRITING and step.copies and not step.whole:
+            raise torn(changes[0].entry)
 
     def _mark(self, lock: Lock, step: Step) -> None:
         number = self._staging.journal().number
@@ -220,6 +318,13 @@ class Transaction:
         lock.tensor.buffer.set_status(lock.fd, marked)
         if step.copies:  # any other mark only tells running workers, whom a power cut ends too
             os.fdatasync(lock.fd)
+
+
+def _written(row: Row, id: int, version: int, now: float) -> Description:
+    created = not row.entry.id
+    entry = replace(row.entry, id=id) if created else row.entry
+    state: State = "ready" if version else "empty"
+    return Description(entry, version, state, now, row.expires, row.source, created)
 
 
 def _file(change: _Change) -> str:
@@ -238,13 +343,6 @@ def _step(changes: list[_Change]) -> Step:
             dropped_id = entry.id
     size_bytes = entry.info.size_bytes
     return Step(entry.file, size_bytes, tuple(copies), whole, removes_sub_tensor, dropped_id)
-
-
-def check_version(name: str, version: int, if_version: int | None) -> None:
-    if if_version not in (None, version):
-        raise Conflict(
-            f"{name} is at version {version}, not if_version={if_version}; read it again first"
-        )
 
 
 def torn(entry: Entry) -> Torn:

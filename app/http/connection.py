@@ -1,0 +1,34 @@
+"""What `tensorside serve` tells the application about a connection, beyond ASGI."""
+
+import socket
+from typing import Protocol
+
+from starlette.types import Scope
+
+CONNECTION_KEY = "tensorside.connection"  # in the scope's state
+
+
+class Connection(Protocol):
+    """app/server implements it. Under any other server there is none, and every route works."""
+
+    peer_is_trusted: bool
+    stopping: bool
+
+    def is_gone(self) -> bool:
+        """Whether the client has closed its end. Any thread may ask."""
+
+    def cut(self) -> None:
+        """End a response short of its length, dropping whatever the client has not taken."""
+
+    def lend_socket(self, scope: Scope) -> socket.socket | None:
+        """Call it straight after `receive`, while the rest of the body is still in the socket."""
+
+    def take_socket_back(self, body_ended: bool) -> None: ...
+
+    def send_now(self, scope: Scope, data: memoryview) -> int:
+        """Send as much of a response's body as the socket takes at once, keeping no reference."""
+
+
+def connection_of(scope: Scope) -> Connection | None:
+    connection: Connection | None = scope.get("state", {}).get(CONNECTION_KEY)
+    return connection
