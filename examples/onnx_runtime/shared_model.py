@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import onnxruntime
 from numpy.typing import NDArray
 
 from tensorside_client import Client, errors
-from tensorside_client.sharing import Shared
+from tensorside_client.sharing import Shared, together
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {f"tensor({name})": name for name in ("bool", "float16", *_INTEGERS)}
@@ -44,22 +43,27 @@ class SharedModel:
 
     def run(self) -> dict[str, dict[str, int]]:
         """Gives the versions that it read and made. A run that fails leaves the outputs torn."""
-        with self._one_run, ExitStack() as locks:
+        with self._one_run:
             if any(shared.deleted for shared in self._shared.values()):
                 self._shared = self._attach_all()
-            binding = self._session.io_binding()
-            read, made = {}, {}
-            # Inputs come first: one that is not loaded must not tear the outputs.
-            for port in self.inputs:
-                shared = self._shared[port.tensor]
-                _bind(binding.bind_input, port.name, locks.enter_context(shared.reading()))
-                read[port.tensor] = shared.version
-            for port in self.outputs:
-                shared = self._shared[port.tensor]
-                bind_output(binding, port.name, locks.enter_context(shared.writing(whole=True)))
-                made[port.tensor] = shared.version + 1
-            self._session.run_with_iobinding(binding)
-        return {"inputs": read, "outputs": made}
+            inputs = {port.tensor: self._shared[port.tensor] for port in self.inputs}
+            outputs = {port.tensor: self._shared[port.tensor] for port in self.outputs}
+            reads = [shared.reading() for shared in inputs.values()]
+            writes = [shared.writing(whole=True) for shared in outputs.values()]
+            with together(*reads, *writes) as arrays:
+                self._run_on(arrays[: len(reads)], arrays[len(reads) :])
+                return {
+                    "inputs": {name: shared.version for name, shared in inputs.items()},
+                    "outputs": {name: shared.version + 1 for name, shared in outputs.items()},
+                }
+
+    def _run_on(self, inputs: list[NDArray[Any]], outputs: list[NDArray[Any]]) -> None:
+        binding = self._session.io_binding()
+        for port, array in zip(self.inputs, inputs, strict=True):
+            _bind(binding.bind_input, port.name, array)
+        for port, array in zip(self.outputs, outputs, strict=True):
+            bind_output(binding, port.name, array)
+        self._session.run_with_iobinding(binding)
 
     def _attach_all(self) -> dict[str, Shared]:
         attached = {port.tensor: self._attach(port) for port in self.inputs + self.outputs}

@@ -57,7 +57,10 @@ def quantized(model: Path, calibration: Calibration, per_channel: bool) -> onnx.
 
 
 def run(model: onnx.ModelProto, inputs: Arrays) -> Arrays:
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    options = onnxruntime.SessionOptions()
+    # On an x86 CPU without VNNI, the quicker int8 kernels overflow.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(names, inputs), strict=True))
 

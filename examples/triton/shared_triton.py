@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import httpx
 
 from tensorside_client import Tensor
-from tensorside_client.sharing import Shared
+from tensorside_client.sharing import Shared, together
 
 _DATATYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
 
@@ -67,22 +67,20 @@ class Triton:
         }
         return Region(shared, form, place)
 
-    def infer(self, model: str, inputs: Regions, outputs: Regions) -> None:
-        """Triton takes no lock and notices no delete, so we do both on its behalf."""
-        with ExitStack() as locks:
-            for region in inputs.values():
-                locks.enter_context(region.shared.reading())
-            self.infer_on_unlocked_inputs(model, inputs, outputs)
+    def infer(
+        self, model: str, inputs: Regions, outputs: Regions, lock_inputs: bool = True
+    ) -> None:
+        """Triton takes no lock and notices no delete, so we do both on its behalf.
 
-    def infer_on_unlocked_inputs(self, model: str, inputs: Regions, outputs: Regions) -> None:
-        """A request that fails leaves the outputs torn, since Triton may have written some."""
+        A request that fails leaves the outputs torn, since Triton may have written some.
+        """
         request = {
             "inputs": [{"name": k, "parameters": r.place, **r.form} for k, r in inputs.items()],
             "outputs": [{"name": k, "parameters": r.place} for k, r in outputs.items()],
         }
-        with ExitStack() as locks:
-            for region in outputs.values():
-                locks.enter_context(region.shared.writing(whole=True))
+        reads = [region.shared.reading() for region in inputs.values()] if lock_inputs else []
+        writes = [region.shared.writing(whole=True) for region in outputs.values()]
+        with together(*reads, *writes):
             for made in self._post(f"/v2/models/{model}/infer", request).json()["outputs"]:
                 # Triton checks only that the bytes fit; what it leaves over would pass for results.
                 expected = outputs[made["name"]].form

@@ -11,6 +11,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import httpx
@@ -84,8 +85,8 @@ class Lookup:
 
 
 def compare_ways(lookup: Lookup, triton: Triton, requests: int) -> None:
-    ways = {
-        "no lock": (triton.infer_on_unlocked_inputs, lookup.tables[:1]),
+    ways: dict[str, tuple[Infer, list[Region]]] = {
+        "no lock": (partial(triton.infer, lock_inputs=False), lookup.tables[:1]),
         "lock": (triton.infer, lookup.tables[:1]),
         # Requests do not wait for loads; the lock covers one that outlasts a swap.
         "lock, two tables": (triton.infer, lookup.tables),

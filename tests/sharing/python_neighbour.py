@@ -9,6 +9,11 @@ def answer(shared, command, *values):
     if command == "read":
         with shared.reading() as array:
             return f"version {shared.version} min {array.min()} max {array.max()}"
+    if command == "wait":
+        try:
+            return f"version {shared.wait(int(values[0]) + 1, float(sys.argv[3]))}"
+        except TimeoutError:
+            return "error timeout"
     if command not in ("fill", "poke"):
         return "error invalid_request"
     with shared.writing(whole=command == "fill") as array:

@@ -73,6 +73,9 @@ class Neighbour:
     def poke(self, value):
         return self._ask(f"poke {value}")[0]
 
+    def wait(self, after_version):
+        return self._ask(f"wait {after_version}")[0]
+
     def close(self):
         with self._process:
             self._process.kill()

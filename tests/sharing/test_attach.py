@@ -70,7 +70,7 @@ def test_an_exception_inside_writing_is_no_whole_write(tensor):
     assert (tensor.version, tensor.read().tolist()) == (2, [[3] * 6] * 4)
 
 
-def test_all_of_a_sub_tensor_does_not_mend_its_parent(client, tensor, name):
+def test_all_of_a_sub_tensor_does_not_repair_its_parent(client, tensor, name):
     box = client.register(f"{name}/box", parent=tensor, origin=[1, 1], shape=[2, 2])
     tear(tensor.attach())
     with pytest.raises(errors.Torn, match="outermost"), box.attach().writing(whole=True):
@@ -228,10 +228,10 @@ def test_closing_frees_everything_but_not_under_an_array(tensor):
 def test_a_file_of_another_kind_is_left_alone(tensor, field, words):
     map_trailer(tensor.descriptor)[field] = 2
     with pytest.raises(errors.Damaged, match=words):
-        Shared(tensor, 1)
+        Shared(tensor.descriptor, lambda: tensor.descriptor, timeout=1, follow=False)
 
 
 def test_a_file_on_another_host_is_explained(tensor, tmp_path):
     tensor.descriptor["path"] = str(tmp_path / "elsewhere")
     with pytest.raises(errors.NotFound, match="service's host"):
-        Shared(tensor, 1)
+        Shared(tensor.descriptor, lambda: tensor.descriptor, timeout=1, follow=False)

@@ -17,8 +17,8 @@ def map_trailer(descriptor):
     return np.memmap(descriptor["path"], _TRAILER, "r+", at, 1)[0]
 
 
-def map_elements(descriptor):
-    memory = np.memmap(descriptor["path"], mode="r")
+def map_elements(descriptor, mode="r"):
+    memory = np.memmap(descriptor["path"], mode=mode)
     geometry = descriptor["offset"], descriptor["strides"]
     return np.ndarray(descriptor["shape"], descriptor["dtype"], memory, *geometry)
 
@@ -31,6 +31,17 @@ def locked(descriptor, mode):
             yield
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def write_silently(descriptor, value):
+    """As a neighbour built on release 0.1.0 writes: it wakes nobody. Gives the new version."""
+    trailer = map_trailer(descriptor)
+    with locked(descriptor, fcntl.LOCK_EX):
+        trailer["state"] = WRITING
+        map_elements(descriptor, "r+")[...] = value
+        trailer["version"] += 1
+        trailer["state"] = 0
+        return int(trailer["version"])
 
 
 def can_lock(descriptor, mode=fcntl.LOCK_EX):

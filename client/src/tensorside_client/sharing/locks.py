@@ -1,144 +1,129 @@
-"""The `with` blocks. `flock` belongs to the open file, so each thread has its own descriptor."""
+"""Taking locks in turn. `flock` belongs to the open file, so each thread has its own descriptor."""
 
 import os
-from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN, flock
+import time
+from collections.abc import Mapping
+from fcntl import LOCK_NB, LOCK_UN, flock
 from weakref import WeakSet
 
-from tensorside_client.arrays import Array
-from tensorside_client.errors import NotLoaded, ReadOnly
-from tensorside_client.sharing.buffer_file import (
-    CLEAN,
-    FORMAT_AND_STATE,
-    REMOVALS,
-    VERSION,
-    WAITER_UNTIL,
-    WRITING,
-    BufferFile,
-)
+from tensorside_client.errors import Busy
+from tensorside_client.sharing.attachment import Attachment
+from tensorside_client.sharing.buffer_file import DELETED, PENDING, REMOVALS
 
-_SHARED_AT_ONCE = LOCK_SH | LOCK_NB
-_EXCLUSIVE = -1
+EXCLUSIVE = -1  # as a lock's depth
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 50e-6, 0.025
+
+# Whoever needs several buffers claims all the busy ones, so that they come free together. Someone
+# may hold one of them and wait behind our claim on another, so after each round the claims are
+# lifted for longer than it sleeps.
+_FIRST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 0.0625, 4.0
+_LIFTED_SECONDS = 0.03
 
 
-class Reading:
-    """One thread's lock on one buffer. Blocks may nest: `depth` counts them."""
+class Lock:
+    """One thread's lock on one tensor. Reading blocks may nest: `depth` counts them."""
 
-    __slots__ = ("__weakref__", "depth", "fd", "file")
+    __slots__ = ("__weakref__", "attachment", "depth", "fd", "file", "removals")
 
-    def __init__(self, file: BufferFile) -> None:
-        self.file, self.fd, self.depth = file, -1, 0
+    def __init__(self, attachment: Attachment) -> None:
+        self.attachment, self.file = attachment, attachment.file
+        self.fd: int | None = None
+        self.depth = self.removals = 0
         _all.add(self)
 
-    def __enter__(self) -> Array:
+    def refresh(self) -> None:
+        """Raises NotFound, or moves on to the tensor that has replaced this one."""
+        file, self.removals = self.attachment.current()
+        if file is not self.file:
+            self.close()
+            self.file = file
+        if self.fd is None:
+            self.fd = file.reopen()
+
+    def try_take(self, mode: int, since_ns: int, contended: set["Lock"]) -> bool:
+        """Whatever it answers, the lock may be held afterwards."""
         file = self.file
-        words = file.words
-        if self.depth:
-            return self._nest()
-        try:
-            # Nearly always nobody waits and nothing is amiss, and this is all there is to do.
-            if not (
-                self.fd >= 0
-                and not words[WAITER_UNTIL]
-                and not flock(self.fd, _SHARED_AT_ONCE)  # type: ignore[func-returns-value]
-                and words[FORMAT_AND_STATE] == CLEAN
-                and words[VERSION]
-                and words[REMOVALS] == file.removals_seen
-            ):
-                self._wait()
-        except BlockingIOError:
-            self._wait()
-        except BaseException:
-            self.release()
-            raise
-        self.depth = 1
-        return file.readable
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self.depth -= 1
-        if not self.depth:
-            flock(self.fd, LOCK_UN)
-        elif self.depth < 0:  # the block began before a fork, and its lock is the parent's
-            self.depth = 0
-
-    def take(self, mode: int) -> None:
-        self.release()
-        if self.fd < 0:
-            self.fd = self.file.open()
-        self.file.lock(self.fd, mode)
+        if self.fd is None:
+            return False
+        if file.has_older_waiter(since_ns) or not _try_flock(self.fd, mode):
+            contended.add(self)
+            return False
+        if file.state[0] & (PENDING | DELETED):
+            contended.discard(self)  # whoever finishes that write must not queue behind us
+            file.leave_turnstile(since_ns)
+            return False
+        return file.words[REMOVALS] == self.removals
 
     def release(self) -> None:
         self.depth = 0
-        if self.fd >= 0:
+        if self.fd is not None:
             flock(self.fd, LOCK_UN)
 
     def close(self) -> None:
-        fd, self.fd, self.depth = self.fd, -1, 0
-        if fd >= 0:
+        fd, self.fd, self.depth = self.fd, None, 0
+        if fd is not None:
             os.close(fd)
 
     __del__ = close
 
-    def _wait(self) -> None:
-        file = self.file
-        self.take(LOCK_SH)
-        torn = file.state[0] & WRITING
-        if torn or not file.words[VERSION]:
-            self.release()
-            raise file.torn() if torn else NotLoaded(f"nothing has been written to {file.name} yet")
 
-    def _nest(self) -> Array:
-        if self.depth == _EXCLUSIVE:
-            raise _nested(self.file)
-        self.depth += 1
-        return self.file.readable
-
-
-class Writing:
-    """One write. Unless the block ends without an exception, the tensor is left torn."""
-
-    __slots__ = ("_array", "_lock", "_whole")
-
-    def __init__(self, lock: Reading, whole: bool) -> None:
-        self._lock, self._whole = lock, whole
-
-    def __enter__(self) -> Array:
-        lock, file = self._lock, self._lock.file
-        if lock.depth:
-            raise _nested(file)
-        if file.descriptor["read_only"]:
-            raise ReadOnly(f"the elements of {file.name} may overlap, so it cannot be written")
-        try:
-            lock.take(LOCK_EX)
-            if file.state[0] & WRITING and not (self._whole and _covers_buffer(file)):
-                raise file.torn()
-            self._array = file.writable.view()
-        except BaseException:
-            lock.release()
-            raise
-        lock.depth = _EXCLUSIVE
-        file.state[0] |= WRITING
-        return self._array
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        lock, file = self._lock, self._lock.file
-        try:
-            if kind is None and lock.depth == _EXCLUSIVE:
-                file.words[VERSION] += 1
-                file.state[0] &= ~WRITING
-            self._array.flags.writeable = False  # a name that outlives the block
-        finally:
-            lock.release()
+def take_all(modes: Mapping[Lock, int]) -> None:
+    """All of these locks, holding none while it waits. After an exception, release them all."""
+    since_ns, started = time.time_ns(), time.monotonic()
+    round_seconds = round_ends = _FIRST_ROUND_SECONDS
+    contended: set[Lock] = set()
+    try:
+        while True:
+            for lock in modes:
+                lock.refresh()
+            busy = [lock for lock in modes if not lock.try_take(modes[lock], since_ns, contended)]
+            if not busy:
+                return
+            for lock in modes:
+                lock.release()
+            waited = time.monotonic() - started
+            _check_timeouts(busy, waited)
+            if len(modes) > 1 and waited > round_ends:
+                _leave_turnstiles(contended, since_ns)
+                time.sleep(_LIFTED_SECONDS)
+                round_seconds = min(4 * round_seconds, _LONGEST_ROUND_SECONDS)
+                round_ends = waited + round_seconds
+            else:
+                for lock in contended:
+                    lock.file.claim_turn(since_ns)
+                time.sleep(min(max(waited / 16, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+    finally:
+        _leave_turnstiles(contended, since_ns)
 
 
-def _covers_buffer(file: BufferFile) -> bool:
-    return file.descriptor["parent"] is None or file.writable.nbytes == file.descriptor["size"]
+def _try_flock(fd: int, mode: int) -> bool:
+    try:
+        flock(fd, mode | LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
-def _nested(file: BufferFile) -> RuntimeError:
-    return RuntimeError(
-        f"this thread holds the lock of {file.name} already, and would wait for itself; "
-        "only reading() nests, inside reading(). The array of writing() can be read too"
-    )
+def _leave_turnstiles(locks: set[Lock], since_ns: int) -> None:
+    for lock in locks:
+        lock.file.leave_turnstile(since_ns)
+
+
+def _check_timeouts(busy: list[Lock], waited: float) -> None:
+    for lock in busy:
+        name, timeout = lock.file.name, lock.attachment.timeout
+        if timeout is None or waited < timeout:
+            continue
+        if lock.file.state[0] & PENDING:
+            raise Busy(
+                f"a load of {name} is still unfinished after {timeout} s; "
+                "if the service has died, starting it again finishes the load"
+            )
+        raise Busy(
+            f"another process or thread has kept {name} locked for {timeout} s; "
+            "try again, or look for a neighbour that does not let go of its lock"
+        )
 
 
 def _forget_inherited() -> None:
@@ -147,5 +132,5 @@ def _forget_inherited() -> None:
         lock.close()
 
 
-_all: WeakSet[Reading] = WeakSet()
+_all: WeakSet[Lock] = WeakSet()
 os.register_at_fork(after_in_child=_forget_inherited)

@@ -1,56 +1,63 @@
 """What `Tensor.attach()` gives."""
 
 import threading
+from contextlib import suppress
 from typing import Self
 
 from tensorside_client.describing import Describe
 from tensorside_client.errors import NotFound
 from tensorside_client.results import Descriptor
+from tensorside_client.sharing.attachment import Attachment
+from tensorside_client.sharing.blocks import Reading, Writing
 from tensorside_client.sharing.buffer_file import VERSION, BufferFile
-from tensorside_client.sharing.locks import Reading, Writing
-from tensorside_client.waiting import wait_for_version
+from tensorside_client.sharing.locks import Lock
 
 
 class Shared:
     """A tensor's own memory. Threads and forks may share this; it needs no running service.
 
-    Every block gives the same memory, at `address`. Outside a block, a load may be half done.
-    A block ends in the thread where it began.
+    Every block gives the same memory, at `address`, until `follow` moves on to a new tensor.
+    Outside a block, a load may be half done. A block ends in the thread where it began.
     """
 
     def __init__(
         self, descriptor: Descriptor, describe: Describe, *, timeout: float | None, follow: bool
     ) -> None:
-        self.descriptor = descriptor
-        self._describe, self._follow = describe, follow
-        self._file: BufferFile | None = BufferFile(descriptor, describe, timeout)
+        attachment = Attachment(descriptor, describe, timeout, follow)
+        self._descriptor = attachment.current()[0].descriptor
+        self._attachment: Attachment | None = attachment
         self._threads = threading.local()
 
     def reading(self) -> Reading:
         """`with shared.reading() as array`: one whole version, read-only, under the shared lock."""
         try:
-            lock: Reading = self._threads.lock
+            block: Reading = self._threads.reading
         except AttributeError:
-            lock = self._threads.lock = Reading(self._mapped())
-        return lock
+            block = self._threads.reading = Reading(Lock(self._attached()))
+        return block
 
     def writing(self, *, whole: bool = False) -> Writing:
         """`with shared.writing() as array`: one write, which raises the version when it ends.
 
         An exception inside leaves the tensor torn. `whole=True` is a promise to set every element,
-        and so mends a torn tensor; without it that raises Torn.
+        and so repairs a torn tensor; without it that raises Torn.
         """
-        return Writing(self.reading(), whole)
+        return Writing(self.reading().lock, whole)
+
+    @property
+    def descriptor(self) -> Descriptor:
+        """As it was when the tensor was mapped."""
+        return self._descriptor if self._attachment is None else self._file().descriptor
 
     @property
     def version(self) -> int:
         """From the buffer's trailer. Inside a block, the version that the block found."""
-        return self._mapped().words[VERSION]
+        return self._file().words[VERSION]
 
     @property
     def deleted(self) -> bool:
         try:
-            self._mapped().check_exists()
+            self._attached().current()
         except NotFound:
             return True
         return False
@@ -58,22 +65,22 @@ class Shared:
     @property
     def address(self) -> int:
         """Of the first element, for a runtime that binds memory once. It is writable."""
-        return self._mapped().writable.ctypes.data
+        return self._file().writable.ctypes.data
 
     def wait(self, version: int | None = None, timeout: float | None = None) -> int:
         """As `Tensor.wait`, without HTTP; by default, for the version after the present one."""
-        file = self._mapped()
-
-        def current() -> int:
-            file.check_exists()
-            return file.words[VERSION]
-
-        wanted = self.version + 1 if version is None else version
-        return wait_for_version(file.name, current, wanted, timeout)
+        if self.reading().lock.depth and (version is None or version > self.version):
+            raise RuntimeError(
+                f"this thread holds the lock of {self.descriptor['name']}, so no write can come; "
+                "wait outside the block"
+            )
+        return self._attached().wait(version, timeout)
 
     def close(self) -> None:
         """The memory stays mapped while an array or an open block refers to it."""
-        self._file, self._threads = None, threading.local()
+        if self._attachment is not None:
+            self._descriptor = self._attachment.file.descriptor
+        self._attachment, self._threads = None, threading.local()
 
     def __enter__(self) -> Self:
         return self
@@ -82,10 +89,19 @@ class Shared:
         self.close()
 
     def __repr__(self) -> str:
-        state = "closed" if self._file is None else f"version {self.version}"
+        state = "closed" if self._attachment is None else f"version {self.version}"
         return f"<Shared {self.descriptor['name']!r}: {self.descriptor['path']}, {state}>"
 
-    def _mapped(self) -> BufferFile:
-        if (file := self._file) is None:
-            raise ValueError(f"this mapping of {self.descriptor['name']} is closed; attach again")
-        return file
+    def _file(self) -> BufferFile:
+        attachment, lock = self._attached(), self.reading().lock
+        if lock.depth:
+            return lock.file
+        if attachment.follow:
+            with suppress(NotFound, ConnectionError):
+                attachment.current()
+        return attachment.file
+
+    def _attached(self) -> Attachment:
+        if (attachment := self._attachment) is None:
+            raise ValueError(f"this mapping of {self._descriptor['name']} is closed; attach again")
+        return attachment
