@@ -109,7 +109,9 @@ class Metrics:
         space = self._store.space
         tensors, buffer_bytes, _ = self._store.catalog.totals()
         yield Gauge("tensorside_tensors", "Registered tensors.", tensors)
-        by_state = Gauge("tensorside_tensors_by_state", "Torn or damaged ones need a load.", labels=["state"])
+        by_state = Gauge(
+            "tensorside_tensors_by_state", "Torn or damaged ones need a load.", labels=["state"]
+        )
         for state, count in self._states.counts().items():
             by_state.add_metric([state], count)
         yield by_state

@@ -13,8 +13,8 @@ from core.formats.member import Member, Members, Skipped, npy_member
 from core.loader import LoadOptions
 from core.operations.archives import load_members
 from core.precondition import Precondition
-from core.storage.writes.loading import Batch, Terms
 from core.storage import Store, disk
+from core.storage.writes.loading import Batch, Terms
 
 _RETRY_SECONDS = 5
 _ARCHIVES = (".npz", ".safetensors")
@@ -66,7 +66,14 @@ class Preload:
             try:
                 with closing(self._members(source, file)) as members:
                     unwritten = self._unwritten(members, prefix)
-                    result = load_members(self._store, unwritten, prefix, LoadOptions(), Batch(), Terms(Precondition(version=0)))
+                    result = load_members(
+                        self._store,
+                        unwritten,
+                        prefix,
+                        LoadOptions(),
+                        Batch(),
+                        Terms(Precondition(version=0)),
+                    )
             except TensorError as error:
                 raise TensorError(f"{quoted(file, 300)}: {error}") from None
             count += len(result.loaded)

@@ -5,10 +5,17 @@ import os
 import re
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import BeforeValidator, ByteSize, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from core.limits import Limits
@@ -69,7 +76,9 @@ class Settings(BaseSettings):
     root_path: str = Field("", description="prefix under which a proxy serves it, such as /tensors")
     app: str = Field("app.main:app", description="an extended application, as module:attribute")
 
-    max_memory: Bytes = Field(ByteSize(1 << 30), description="what a worker's requests hold at once")
+    max_memory: Bytes = Field(
+        ByteSize(1 << 30), description="what a worker's requests hold at once"
+    )
     max_tensor_bytes: Bytes = Field(ByteSize(Limits.tensor_bytes), description="one tensor")
     max_header_bytes: Bytes = Field(ByteSize(Limits.header_bytes), description="a .npy header")
     max_safetensors_header_bytes: Bytes = Field(
@@ -99,7 +108,9 @@ class Settings(BaseSettings):
             del given["port"]
         return given
 
-    @field_validator("host", "uds", "data_dir", "token", "read_token", "token_file", "source", mode="before")
+    @field_validator(
+        "host", "uds", "data_dir", "token", "read_token", "token_file", "source", mode="before"
+    )
     @classmethod
     def _not_empty(cls, value: object) -> object:
         """--source "$UNSET" would otherwise serve the working folder."""

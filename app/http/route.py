@@ -127,6 +127,8 @@ def _split(scope: Scope) -> tuple[str, str | None]:
 
 
 def _check_name(name: str, scope: Scope) -> None:
-    if "\N{REPLACEMENT CHARACTER}" in name:  # the server puts it in place of bytes that are no UTF-8
+    if (
+        "\N{REPLACEMENT CHARACTER}" in name
+    ):  # the server puts it in place of bytes that are no UTF-8
         decoded(scope.get("raw_path") or b"")
     check_name(name)

@@ -1,21 +1,16 @@
 """Loading many tensors at once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
-from typing import Annotated
 
-import orjson
 from fastapi import APIRouter
-from app.http.route import TensorRoute, changes_nothing
-from core.precondition import TensorRef
-from app.schemas.queries import Options, TensorOptions, WriteOptions, RegisterQuery
-from app.schemas.descriptor import Descriptor, descriptor
 
-from app.http.streamed_json import json_list, streamed_json
-from core.storage.writes.loading import Batch, Terms
 from app.http.request import TensorRequest
 from app.http.responses import Response
+from app.http.route import TensorRoute
+from app.http.streamed_json import json_list, streamed_json
 from app.openapi import gives, json_of, takes
+from app.schemas.descriptor import descriptor
 from app.schemas.queries import ArchiveQuery
 from app.schemas.responses import Loaded
 from core.formats.member import Members, Skipped
@@ -23,9 +18,9 @@ from core.formats.stream import Stream
 from core.loader import LoadOptions
 from core.operations.archives import ArchiveResult, archive_members, load_members
 from core.storage.folder import DataFolder
+from core.storage.writes.loading import Batch, Terms
 
 router = APIRouter(tags=["Whole models"], route_class=TensorRoute)
-
 
 
 @router.post(
@@ -34,7 +29,9 @@ router = APIRouter(tags=["Whole models"], route_class=TensorRoute)
     openapi_extra=takes(
         "An `.npz` or `.safetensors` file: try `examples/model.npz`.", required=False
     ),
-    responses=gives("What was loaded, and what was skipped.", json_of(Loaded), 400, 404, 409, 413, 507),
+    responses=gives(
+        "What was loaded, and what was skipped.", json_of(Loaded), 400, 404, 409, 413, 507
+    ),
 )
 async def load_archive(request: TensorRequest, query: ArchiveQuery) -> Response:
     """Each member loads into `prefix` + its name, as a single load would; all of them, or none."""

@@ -2,34 +2,35 @@
 
 from contextlib import ExitStack
 from functools import partial
-from core.operations import writing
-from core.operations.reading import lock_buffer, lock_part
-from core.storage.entry import Stamp
-from core.storage.buffers.waiting import WouldWait
-from core.storage.writes.loading import Load, Terms
-from app.routes.tensors import descriptor_response
 
 from fastapi import APIRouter
-from app.http.route import TensorRoute, changes_nothing
-from core.precondition import TensorRef
-from app.schemas.queries import Options, TensorOptions, WriteOptions, RegisterQuery
-from app.schemas.descriptor import Descriptor, descriptor
 
 from app.http.download import array_response
 from app.http.json_text import check_json_values, json_values
 from app.http.request import TensorRequest
 from app.http.responses import Response, json_response
+from app.http.route import TensorRoute
 from app.openapi import BYTES, STAMP_HEADERS, gives, json_of, takes
-from app.schemas.queries import DataQuery, LoadQuery
+from app.routes.tensors import descriptor_response
+from app.schemas.descriptor import Descriptor
+from app.schemas.queries import (
+    DataQuery,
+    LoadQuery,
+    TensorOptions,
+    WriteOptions,
+)
 from app.schemas.responses import Data
 from core.dtypes import NAMES
-from core.errors import BadFile
-from core.formats.npy import MAGIC, open_npy
+from core.formats.npy import open_npy
 from core.formats.stream import Stream
 from core.loader import LoadOptions
+from core.operations import writing
+from core.operations.reading import lock_buffer, lock_part
+from core.precondition import TensorRef
 from core.reader import Reader
-from core.storage.buffers.waiting import QUICK_BYTES, is_quick
-from core.storage.entry import Description
+from core.storage.buffers.waiting import QUICK_BYTES, WouldWait, is_quick
+from core.storage.entry import Description, Stamp
+from core.storage.writes.loading import Load, Terms
 
 router = APIRouter(prefix="/v1/tensors/{name}", route_class=TensorRoute)
 

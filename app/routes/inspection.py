@@ -2,23 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import get_args
 from functools import partial
-from core.operations.reading import lock_in_turn
-from core.storage.entry import Stamp
-from core.storage.buffers.waiting import WouldWait
+from typing import get_args
 
 from fastapi import APIRouter
-from app.http.route import TensorRoute, changes_nothing
-from core.precondition import TensorRef
-from app.schemas.queries import Options, TensorOptions, WriteOptions, RegisterQuery
-from app.schemas.descriptor import Descriptor, descriptor
 
 from app.http.request import TensorRequest
-from app.http.responses import Response, json_response, json_fragment, stamp_headers
+from app.http.responses import Response, json_fragment, json_response, stamp_headers
+from app.http.route import TensorRoute, changes_nothing
 from app.openapi import BYTES, STAMP_HEADERS, gives, json_of, takes
 from app.png import Colormap, encode_png, palette
-from app.schemas.queries import CompareQuery, ImageQuery, StatsQuery
+from app.schemas.queries import (
+    CompareQuery,
+    ImageQuery,
+    Options,
+    StatsQuery,
+)
 from app.schemas.responses import Colormaps, Comparison, Statistics
 from core.errors import InvalidRequest
 from core.formats.npy import open_npy
@@ -29,8 +28,11 @@ from core.inspection.part import Part
 from core.inspection.picture import Drawing, draw
 from core.inspection.scale import GAP, LEVELS, NAN, NEGINF, POSINF
 from core.inspection.statistics import summarize
+from core.operations.reading import lock_in_turn
+from core.precondition import TensorRef
 from core.reader import Reader
-from core.storage.buffers.waiting import is_quick
+from core.storage.buffers.waiting import WouldWait, is_quick
+from core.storage.entry import Stamp
 from core.tensor import TensorInfo
 
 router = APIRouter(prefix="/v1", tags=["Inspect"], route_class=TensorRoute)
@@ -96,7 +98,9 @@ async def compare(request: TensorRequest, tensor: TensorRef, query: CompareQuery
             comparison.check_not_empty(part)
             return part, describe_expected(part, file, query.layout, query.stated_dtype)
 
-        with lock_in_turn(store, tensor) as lock:  # refuse early, but hold no lock while the body comes
+        with lock_in_turn(
+            store, tensor
+        ) as lock:  # refuse early, but hold no lock while the body comes
             lined_up(lock.tensor.reader)
         with store.scratch() as scratch:
             elements = file.read_all(scratch.empty)
@@ -133,7 +137,9 @@ async def image(request: TensorRequest, tensor: TensorRef, query: ImageQuery) ->
             yield Part.of(reader, request.selection, query.layout), None, lock.stamp
 
     def work() -> Response:
-        sides = single() if query.other is None else _pair(request, tensor, query.other, query.layout)
+        sides = (
+            single() if query.other is None else _pair(request, tensor, query.other, query.layout)
+        )
         with store.scratch() as scratch:
             with sides as (part, expected, stamp):
                 picture = draw(part, expected, how, scratch.empty)

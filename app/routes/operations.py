@@ -1,16 +1,14 @@
 """Probes, status and metrics."""
 
 from fastapi import APIRouter
-from app.http.route import TensorRoute, changes_nothing
-from core.precondition import TensorRef
-from app.schemas.queries import Options, TensorOptions, WriteOptions, RegisterQuery
-from app.schemas.descriptor import Descriptor, descriptor
 
+from app import VERSION
 from app.http.request import TensorRequest
 from app.http.responses import Response, json_response
+from app.http.route import TensorRoute
 from app.openapi import gives, json_of
+from app.schemas.queries import Options
 from app.schemas.responses import Health, Status
-from app import VERSION
 from core.errors import Busy
 
 router = APIRouter(tags=["Operate"], route_class=TensorRoute)

@@ -2,38 +2,37 @@
 
 from contextlib import ExitStack
 from functools import partial
-from core.operations import reading
-from core.operations.describing import describe
-from core.operations.writing import write_element
 
 import numpy as np
-import orjson
 from fastapi import APIRouter
-from app.http.route import TensorRoute, changes_nothing
-from core.precondition import TensorRef
-from app.schemas.queries import Options, TensorOptions, WriteOptions, RegisterQuery
-from app.schemas.descriptor import Descriptor, descriptor
 
 from app.http.download import array_response
 from app.http.json_text import check_json_values, json_values, read_json
 from app.http.query import validated
 from app.http.request import TensorRequest
 from app.http.responses import Response, json_response
+from app.http.route import TensorRoute, changes_nothing
 from app.openapi import BYTES, STAMP_HEADERS, gives, json_of, takes
 from app.schemas.bodies import NewValue, Points
 from app.schemas.coordinates import coordinates
-from app.schemas.queries import PointQuery, PointsQuery, WritePointQuery
+from app.schemas.queries import (
+    PointQuery,
+    PointsQuery,
+    WritePointQuery,
+)
 from app.schemas.responses import Element, Elements
 from core.definition import define
 from core.formats.npy import MAGIC, open_npy
 from core.formats.stream import Stream
-from core.layout import check_own_order
+from core.operations import reading
+from core.operations.describing import describe
+from core.operations.writing import write_element
 from core.points import columns_by_name, gather_rows, read_points
+from core.precondition import TensorRef
 from core.reader import Reader
 from core.selection import Selection
 from core.storage import Store
-from core.storage.buffers.open_tensors import Lock
-from core.values import Number, spelled
+from core.values import spelled
 
 router = APIRouter(prefix="/v1/tensors/{name}/at", tags=["Elements"], route_class=TensorRoute)
 
@@ -46,7 +45,9 @@ _POINTS = json_of(
 
 
 @router.get(
-    "", summary="Read one element", responses=gives("Its value.", json_of(Element), 404, headers=STAMP_HEADERS)
+    "",
+    summary="Read one element",
+    responses=gives("Its value.", json_of(Element), 404, headers=STAMP_HEADERS),
 )
 async def at(request: TensorRequest, tensor: TensorRef, query: PointQuery) -> Response:
     """Non-finite floats are `"NaN"`, `"Infinity"` and `"-Infinity"`; a complex number is
@@ -105,7 +106,9 @@ async def at_many(request: TensorRequest, tensor: TensorRef, query: PointsQuery)
             else:
                 rows = rows if len(rows) else rows.reshape(0, len(reader.shape))
                 gather_rows(reader, rows, values := np.empty(len(rows), reader.dtype))
-        return json_response({"values": json_values(values), "version": lock.status.version}, lock.stamp)
+        return json_response(
+            {"values": json_values(values), "version": lock.status.version}, lock.stamp
+        )
 
     def work(stream: Stream, wait: bool) -> Response:
         return (from_npy if stream.peek(len(MAGIC)) == MAGIC else from_json)(stream, wait)

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator
 from functools import partial
-from core.operations import describing
-from core.storage.entry import Stamp
-from app.http.responses import dumps
-from app.http.streamed_json import json_list, streamed_json
 
 from fastapi import APIRouter
-from app.http.route import TensorRoute, changes_nothing
-from core.precondition import TensorRef
-from app.schemas.queries import Options, TensorOptions, WriteOptions, RegisterQuery
-from app.schemas.descriptor import Descriptor, descriptor
 
 from app.http.json_text import read_json
 from app.http.query import validated
 from app.http.request import TensorRequest
-from app.http.responses import Response, json_response
+from app.http.responses import Response, dumps, json_response
+from app.http.route import TensorRoute
+from app.http.streamed_json import json_list, streamed_json
 from app.openapi import errors, gives, json_of, takes
 from app.schemas.bodies import Registration
-from app.schemas.queries import ListQuery, PrefixQuery
+from app.schemas.descriptor import Descriptor, descriptor
+from app.schemas.queries import (
+    ListQuery,
+    PrefixQuery,
+    RegisterQuery,
+    TensorOptions,
+    WriteOptions,
+)
 from app.schemas.responses import Deleted, Page
 from core.definition import define, resolve_padding
 from core.dtypes import parse_dtype
@@ -27,9 +28,11 @@ from core.errors import InvalidRequest
 from core.formats.npy import MAGIC
 from core.formats.stream import Stream
 from core.layout import parse_layout
+from core.operations import describing
+from core.precondition import TensorRef
 from core.quantization import Quantization
 from core.storage import Store
-from core.storage.entry import Description
+from core.storage.entry import Description, Stamp
 from core.values import element
 
 router = APIRouter(prefix="/v1/tensors", route_class=TensorRoute)
@@ -134,7 +137,9 @@ def descriptor_response(request: TensorRequest, written: Description) -> Respons
     return json_response(descriptor(written, request.store.folder), status=status)
 
 
-def _register_tensor(store: Store, tensor: TensorRef, asked: Registration, ttl: float | None) -> Description:
+def _register_tensor(
+    store: Store, tensor: TensorRef, asked: Registration, ttl: float | None
+) -> Description:
     if asked.dtype is None or asked.origin is not None:
         raise InvalidRequest("give dtype and shape; or, for a sub-tensor, parent, origin and shape")
     layout = asked.layout and parse_layout(asked.layout)
@@ -150,10 +155,14 @@ def _register_tensor(store: Store, tensor: TensorRef, asked: Registration, ttl: 
     )
     fill = None if asked.fill is None else element(asked.fill, info.dtype)
     padding = resolve_padding(asked.padding, info.shape)
-    return store.register(tensor.name, info, padding, fill, precondition=tensor.precondition, ttl_seconds=ttl)
+    return store.register(
+        tensor.name, info, padding, fill, precondition=tensor.precondition, ttl_seconds=ttl
+    )
 
 
-def _register_sub_tensor(store: Store, tensor: TensorRef, parent: str, asked: Registration, ttl: float | None) -> Description:
+def _register_sub_tensor(
+    store: Store, tensor: TensorRef, parent: str, asked: Registration, ttl: float | None
+) -> Description:
     given = {field: value for field, value in asked if value is not None}
     outer = store.describe(parent).entry.info
     if asked.dtype is not None and parse_dtype(asked.dtype) == outer.dtype:
@@ -166,4 +175,6 @@ def _register_sub_tensor(store: Store, tensor: TensorRef, parent: str, asked: Re
             f"leave out {', '.join(sorted(surplus))}"
         )
     origin = [0] * len(asked.shape) if asked.origin is None else asked.origin
-    return store.register_sub_tensor(tensor.name, parent, origin, asked.shape, precondition=tensor.precondition, ttl_seconds=ttl)
+    return store.register_sub_tensor(
+        tensor.name, parent, origin, asked.shape, precondition=tensor.precondition, ttl_seconds=ttl
+    )

@@ -33,8 +33,7 @@ def _expecting(forms: str) -> WrapValidator:
 
 _PADDING = _expecting('[before, after] for each axis, neither one negative, or "auto"')
 _QUANTIZATION = _expecting(
-    "a scale and an integer zero_point, or lists of both with an axis; "
-    'rounding is "away" or "even"'
+    'a scale and an integer zero_point, or lists of both with an axis; rounding is "away" or "even"'
 )
 
 

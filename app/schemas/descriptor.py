@@ -59,7 +59,7 @@ class Descriptor(TypedDict):
 
 def descriptor(tensor: Description, folder: DataFolder) -> Descriptor:
     entry, info, source = tensor.entry, tensor.entry.info, tensor.source
-    quantization = info.quantization and cast(QuantizationFields, info.quantization.to_fields())
+    quantization = None if info.quantization is None else info.quantization.to_fields()
     return {
         "name": info.name,
         "id": entry.id,
@@ -69,7 +69,7 @@ def descriptor(tensor: Description, folder: DataFolder) -> Descriptor:
         "padding": entry.padding,
         "parent": entry.parent and entry.parent.name,
         "origin": entry.parent and entry.parent.origin,
-        "quantization": quantization,
+        "quantization": cast("QuantizationFields | None", quantization),
         "strides": info.strides_bytes,
         "offset": info.offset_bytes,
         "size": info.size_bytes,

@@ -17,7 +17,9 @@ Layout = Annotated[
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Ttl = Annotated[
     float | None,
-    Field(gt=0, le=1e9, description="Delete the tensor, with its sub-tensors, after these seconds."),
+    Field(
+        gt=0, le=1e9, description="Delete the tensor, with its sub-tensors, after these seconds."
+    ),
 ]
 Dequantize = Annotated[bool, Field(description="Give `(q − zero_point) × scale` as float32.")]
 AxisNames = Annotated[

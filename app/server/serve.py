@@ -15,12 +15,12 @@ from typing import NoReturn
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
-from app.service import open_store
-from app.settings import ENV_PREFIX, Settings
-from app.sources import open_source
 from app.access.made_token import kept_or_new_token
 from app.access.peer import can_identify_callers
 from app.server.logs import log_config
+from app.service import open_store
+from app.settings import ENV_PREFIX, Settings
+from app.sources import open_source
 from core.errors import InvalidRequest, quoted
 from core.storage.folder import DataFolder
 

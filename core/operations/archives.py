@@ -56,7 +56,10 @@ def load_members(
                 continue
             ranked = len(member.file.shape) == len(options.layout or "")
             yield Load(
-                prefix + member.name, member.file, variants[ranked, is_void(member.file.dtype)], terms
+                prefix + member.name,
+                member.file,
+                variants[ranked, is_void(member.file.dtype)],
+                terms,
             )
 
     return ArchiveResult(store.load_many(loads(), batch), skipped)

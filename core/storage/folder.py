@@ -3,8 +3,8 @@
 import errno
 import fcntl
 import os
-from collections.abc import Iterable
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 
 from core.errors import Busy, UnusableFolder
@@ -45,9 +45,9 @@ class DataFolder:
     def check_in_place(self) -> None:
         """A write to a folder that was removed, moved or swapped would be lost."""
         with suppress(FileNotFoundError, NotADirectoryError):
-            if self._identity and os.path.samestat(self._identity, os.stat(self.buffers)):
-                if os.access(self.catalog, os.F_OK):
-                    return
+            same = self._identity and os.path.samestat(self._identity, os.stat(self.buffers))
+            if same and os.access(self.catalog, os.F_OK):
+                return
         raise Busy(
             f"the data folder {self.path} was removed or moved while the service ran; "
             "put it back, or restart the service"

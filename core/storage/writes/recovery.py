@@ -12,11 +12,11 @@ from core.storage import disk
 from core.storage.buffers.file import BufferFile, peek_status
 from core.storage.buffers.trailer import DELETED, PENDING, WRITING, Status
 from core.storage.buffers.waiting import Timeout, WouldWait
-from core.tensor import TensorInfo
 from core.storage.catalog import Catalog
 from core.storage.folder import DataFolder
 from core.storage.writes.intent import Copy, Intent, Step
 from core.storage.writes.journal import Header, Journal, journal_numbers
+from core.tensor import TensorInfo
 
 
 class Recovery:
