@@ -53,6 +53,7 @@ class ServiceMiddleware:
                 await problem(Busy(_STOPPING))(scope, exchange.receive, exchange.send)
         finally:
             exchange.close()
+            del scope[EXCHANGE_KEY]  # a cycle, which would keep the body until a collection
             _record(exchange, scope, perf_counter() - started)
 
     async def _serve(self, exchange: Exchange, path: str, scope: Scope) -> None:

@@ -107,7 +107,9 @@ async def read(request: TensorRequest, tensor: TensorRef, query: DataQuery) -> R
             keep.enter_context(lock)
             if query.format != "json":
                 return array_response(part, lock.stamp, keep, npy=query.format == "npy", lock=lock)
-            check_json_values(part.shape, store.limits, "select fewer, or give {format=npy}")
+            check_json_values(
+                part.shape, store.limits, "select fewer, or read a .npy: {format=npy}"
+            )
             if not wait and (part.info.count > _QUICK_JSON_VALUES or not is_quick(part.info)):
                 raise WouldWait
             return _as_json(part, lock.stamp)

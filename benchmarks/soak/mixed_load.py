@@ -74,6 +74,6 @@ def _wait_for_workers(service: Service) -> list[int]:
 
 def _leaks(data_dir: Path) -> list[str]:
     with Store(data_dir) as store:
-        entries = store.catalog.page("", "", 1000)
+        entries = [row.entry for row in store.catalog.rows(store.catalog.listing("", "name"))]
         files = os.listdir(store.folder.buffers) + os.listdir(store.folder.staging)
     return [f"{file} has leaked" for file in set(files) - {entry.file for entry in entries}]

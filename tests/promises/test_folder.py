@@ -14,8 +14,10 @@ import pytest
 
 from core import Selection, define
 from core.errors import Damaged, Torn, UnusableFolder
+from core.operations.writing import write_element
+from core.precondition import TensorRef
 from core.storage import Store
-from core.storage.catalog import FORMAT_VERSION
+from core.storage.schema import FORMAT_VERSION
 from core.storage.writes.transaction import Unfinished
 from tests.promises.writes import (
     BEFORE,
@@ -91,7 +93,10 @@ def test_a_damaged_file_fails_its_tensor_alone_which_can_be_deleted(shm_path, fa
         for kind in ("converting reload", "archive"):
             with pytest.raises(Damaged):
                 WRITES[kind].run(store)
-        versions = {tensor.entry.name: tensor.version for tensor in store.page()[0]}
+        versions = {
+            tensor.entry.name: tensor.version
+            for tensor in store.descriptions(store.catalog.listing("", "name"))
+        }
         assert versions == {"dense": 1, "other": 1, "padded": None, "padded/box": None}
         assert_state(store, "dense", *BEFORE["dense"])
         store.delete("padded/box")
@@ -185,7 +190,7 @@ def test_an_element_past_4_gib(tmp_path):
         store.register("t", define("i8", (5, 4), strides=(1 << 30, 16), size=(4 << 30) + 64))
         store.register_sub_tensor("last", "t", (4, 0), (1, 4))
         put(store, "t", values)
-        store.write_element("t", far, -7)
+        write_element(store, TensorRef("t"), far, -7)
         values[4, 3] = -7
     with Store(tmp_path) as store:
         assert_state(store, "t", 2, values)

@@ -15,6 +15,9 @@ from core.formats.npy import open_npy
 from core.formats.stream import Stream
 from core.loader import LoadOptions
 from core.operations.archives import archive_members, load_members
+from core.operations.writing import write_buffer, write_element
+from core.precondition import Precondition, TensorRef
+from core.storage.writes.loading import Batch, Load, Terms
 from tests.support.api import assert_same, npy, npz
 
 SHAPE = (1, 20, 20, 4)  # more than a page, so that a buffer's start and its trailer can part
@@ -25,9 +28,14 @@ ROWS = np.s_[:, 5:15]
 PADDING = ((0, 0), (1, 1), (1, 1), (0, 0))
 
 
-def put(store, name, array, stream=None, **options):
+def put(store, name, array, stream=None, if_version=None, if_id=None, ttl=None, **options):
     file = open_npy(stream or Stream.of(npy(array)), store.limits)
-    return store.load(name, file, LoadOptions(**options))
+    terms = Terms(Precondition(if_version, if_id))
+    return store.load(Load(name, file, LoadOptions(**options), terms), ttl)
+
+
+def entries_of(store):
+    return [row.entry for row in store.catalog.rows(store.catalog.listing("", "loaded"))]
 
 
 class _Interrupted(io.BytesIO):
@@ -51,7 +59,7 @@ def put_while(store, name, array, meanwhile, **options):
 
 def put_archive(store, archive, **options):
     members = archive_members(store, Stream.of(archive))
-    return load_members(store, members, "", LoadOptions(**options))
+    return load_members(store, members, "", LoadOptions(**options), Batch(), Terms())
 
 
 def populate(store):
@@ -95,7 +103,7 @@ WRITES = {
         ),
         _padded(2, NEW),
     ),
-    "replace": Write(lambda s: put(s, "dense", NEW[ROWS], replace=True), {"dense": (1, NEW[ROWS])}),
+    "replace": Write(lambda s: put(s, "dense", NEW[ROWS], replace=True), {"dense": (2, NEW[ROWS])}),
     "part": Write(
         lambda s: put(s, "dense", NEW[ROWS], selection=Selection(index=ROWS)),
         {"dense": (2, _patched(ROWS, NEW[ROWS]))},
@@ -104,18 +112,18 @@ WRITES = {
         lambda s: put(s, "padded/box", NEW[BOX]), _padded(2, _patched(BOX, NEW[BOX]))
     ),
     "element": Write(
-        lambda s: s.write_element("dense", Selection(index=(0, 1, 2, 3)), 0.5),
+        lambda s: write_element(s, TensorRef("dense"), Selection(index=(0, 1, 2, 3)), 0.5),
         {"dense": (2, _patched((0, 1, 2, 3), 0.5))},
     ),
     "raw buffer": Write(
-        lambda s: s.write_buffer("padded", Stream.of(np.pad(NEW, PADDING).tobytes())),
+        lambda s: write_buffer(s, TensorRef("padded"), Stream.of(np.pad(NEW, PADDING).tobytes())),
         _padded(2, NEW),
     ),
     "archive": Write(
         lambda s: put_archive(
             s, npz(dense=NEW, new=NEW, other=NEW[ROWS], padded=NEW), replace=True
         ),
-        {"dense": (2, NEW), "new": (1, NEW), "other": (1, NEW[ROWS]), **_padded(2, NEW)},
+        {"dense": (2, NEW), "new": (1, NEW), "other": (2, NEW[ROWS]), **_padded(2, NEW)},
     ),
     "delete": Write(lambda s: s.delete("dense"), {"dense": None}),
     "delete a sub-tensor": Write(lambda s: s.delete("padded/box"), {"padded/box": None}),
@@ -163,7 +171,7 @@ def assert_nothing_leaked(store, *other_workers):
     """After the chores, only the registered tensors have files, mappings and descriptors."""
     for worker in (store, *other_workers):
         worker.tidy(0)
-    folder, entries = store.folder, store.catalog.page("", "", 1000)
+    folder, entries = store.folder, entries_of(store)
     assert os.listdir(folder.staging) == [], "a journal is left"
     assert set(os.listdir(folder.buffers)) == {entry.file for entry in entries}, "a buffer is left"
     own_bytes = sum(entry.info.size_bytes for entry in entries if entry.parent is None)

@@ -192,8 +192,8 @@ class Transaction:
                 version = recovery.finish(journal, step, lock.tensor.buffer, lock.fd, True)
             except OSError as error:
                 raise Unfinished(error) from error
-        self._completed = True
-        return Description(entry, version, "ready", time.time(), expires)
+            self._completed = True
+            return Description(entry, version, "ready", os.fstat(lock.fd).st_mtime, expires)
 
     def _commit_by_catalog(
         self, entries: list[Entry], dropped: list[Entry], renewal: Renewal, expired_by: float | None
@@ -229,7 +229,12 @@ class Transaction:
         del steps[:], dropped[:], self._changes[:]  # an archive's descriptions need their room
         self._announce([entry for entry in entries if not entry.id])
         return [
-            _written(self._row(entry, renewal, now), id, self._versions[entry.file], now)
+            _written(
+                self._row(entry, renewal, now),
+                id,
+                self._versions[entry.file],
+                self._modified(entry, now),
+            )
             for entry, id in zip(entries, ids, strict=True)
         ]
 
@@ -282,7 +287,14 @@ class Transaction:
         """Workers watch the buffers' files, whose last change came before these had names."""
         if added:
             with suppress(OSError):
-                os.utime(self._folder.buffer_path(added[-1].file))
+                path = self._folder.buffer_path(added[-1].file)
+                os.chmod(path, os.stat(path).st_mode)  # an event that leaves its time alone
+
+    def _modified(self, entry: Entry, now: float) -> float:
+        try:
+            return os.stat(self._folder.buffer_path(entry.file)).st_mtime
+        except OSError:  # someone has deleted it already
+            return now
 
     def _change_catalog(self, change: Change) -> list[int]:
         try:
@@ -320,11 +332,11 @@ class Transaction:
             os.fdatasync(lock.fd)
 
 
-def _written(row: Row, id: int, version: int, now: float) -> Description:
+def _written(row: Row, id: int, version: int, modified: float) -> Description:
     created = not row.entry.id
     entry = replace(row.entry, id=id) if created else row.entry
     state: State = "ready" if version else "empty"
-    return Description(entry, version, state, now, row.expires, row.source, created)
+    return Description(entry, version, state, modified, row.expires, row.source, created)
 
 
 def _file(change: _Change) -> str:
