@@ -1,14 +1,20 @@
 """The client for a tensorside service.
 
 Importing this package does not import NumPy, which takes as long as moving 200 MB: `tensorctl`
-passes files through without it. The modules that need it (arrays, indexing, points, sharing) are
-imported where they are first used.
+passes files through without it. The modules that need it are imported where they are first used.
 """
 
 from tensorside_client import errors
 from tensorside_client.client import Client, Loaded
 from tensorside_client.errors import TensorsideError
-from tensorside_client.results import Comparison, Descriptor, Image, Statistics
+from tensorside_client.results import (
+    Comparison,
+    Descriptor,
+    Image,
+    RunComparison,
+    RunStatistics,
+    Statistics,
+)
 from tensorside_client.tensor import Tensor
 
 __version__ = "0.1.0"
@@ -18,6 +24,8 @@ __all__ = [
     "Descriptor",
     "Image",
     "Loaded",
+    "RunComparison",
+    "RunStatistics",
     "Statistics",
     "Tensor",
     "TensorsideError",

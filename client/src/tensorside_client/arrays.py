@@ -1,28 +1,42 @@
 """NumPy arrays on their way up and down, sent from and received into their own memory."""
 
 from collections.abc import Iterator
-from functools import cache
-from typing import Any, TypeAlias
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
+from tensorside_client.dtypes import SMALL_FLOATS
 from tensorside_client.errors import InvalidRequest, UnsupportedDtype
 from tensorside_client.http import Body, Download, Sink
 
 Array: TypeAlias = npt.NDArray[Any]
 
-SMALL_FLOATS = (
-    "bfloat16",
-    "float8_e4m3fn",
-    "float8_e5m2",
-    "float8_e4m3fnuz",
-    "float8_e5m2fnuz",
-    "float8_e8m0fnu",
-)
-
-_GATHER_BYTES = 1 << 20
+_COPIED_BYTES = 1 << 20
 _HEADER_ALIGNMENT = 64
+
+
+class Values(NamedTuple):
+    """Elements to send. A small float is a void array and its name, which needs no ml_dtypes."""
+
+    array: Array
+    small_float: str | None = None
+
+    def stated_dtype(self, stated: str | None) -> str | None:
+        """What `dtype=` must say, given what the caller said."""
+        if stated is None:
+            return self.small_float
+        own = self.array.dtype
+        holds_bits = own.kind == "V" or (own.kind == "u" and stated in SMALL_FLOATS)
+        if holds_bits and self.small_float is None:
+            return stated
+        if stated != (name := self.small_float or own.name):
+            raise InvalidRequest(
+                f"dtype={stated} only says what an array of bit patterns holds, and this one holds "
+                f"{name}; convert it with astype, or register the tensor and load with cast=True"
+            )
+        return self.small_float
 
 
 @cache
@@ -35,44 +49,15 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     except ImportError:
         raise UnsupportedDtype(
             f"NumPy has no {name} of its own; install ml-dtypes (the client's extra small-floats). "
-            "at() with numbers, stats(), compare() with a file and save() work without it"
+            "at() with numbers, torch(), stats(), compare() and save() work without it"
         ) from None
     scalar: type[np.generic] = getattr(ml_dtypes, name)
     return np.dtype(scalar)
 
 
-def as_array(data: object) -> Array:
-    if isinstance(data, np.ndarray) and hasattr(data, "mask"):
-        raise InvalidRequest("a masked array would lose its mask; send array.filled(VALUE)")
-    array = np.asarray(data)
-    dtype = array.dtype
-    if _is_builtin(dtype) and dtype.kind in "biufcV" and dtype.names is None:
-        return array
-    # Any other type of ml_dtypes would travel as void too, and be taken for one of these.
-    if dtype.name in SMALL_FLOATS and dtype.isnative:
-        return array
-    raise UnsupportedDtype(
-        f"a tensor cannot hold {dtype}; convert the array to a numeric dtype of NumPy's, "
-        f"or to one of {', '.join(SMALL_FLOATS)}"
-    )
-
-
-def stated_dtype(array: Array, stated: str | None) -> str | None:
-    """What `dtype=` must say, since a .npy header has no name for the small floats."""
-    if array.dtype.type is np.void or (stated is None and _is_builtin(array.dtype)):
-        return stated
-    name = array.dtype.name
-    if stated not in (None, name):
-        raise InvalidRequest(
-            f"dtype={stated} only says what a void array holds, and this one holds {name}; "
-            "convert it with astype, or register the tensor and load with cast=True"
-        )
-    return name if name in SMALL_FLOATS else None
-
-
 def npy_body(array: Array) -> Body:
     fortran = array.flags.f_contiguous and not array.flags.c_contiguous
-    header = _npy_header(array, fortran)
+    header = _npy_header(array.dtype, array.shape, fortran)
 
     def write_to(sink: Sink) -> None:
         sink.write(header)
@@ -82,46 +67,67 @@ def npy_body(array: Array) -> Body:
     return Body(len(header) + array.nbytes, write_to)
 
 
+def raw_body(array: Array) -> Body:
+    """In C order, and little-endian."""
+
+    def write_to(sink: Sink) -> None:
+        if array.dtype.byteorder != ">" and array.flags.c_contiguous:
+            sink.write(memory_of(array))
+            return
+        little = array.dtype.newbyteorder("<")
+        for piece in _copied_pieces(array, little):
+            sink.write(piece)
+
+    return Body(array.nbytes, write_to)
+
+
 def received(download: Download) -> Array:
-    """The array of a `format=raw` answer."""
+    """The array of a `format=raw` response."""
+    return received_as(numpy_dtype(download.header("tensor-dtype")), download)
+
+
+def received_as(dtype: npt.DTypeLike, download: Download) -> Array:
     shape = [int(length) for length in download.header("tensor-shape").split(",") if length]
-    array = np.empty(shape, numpy_dtype(download.header("tensor-dtype")))
-    download.fill(_memory(array))
+    array = np.empty(shape, dtype)
+    download.fill(memory_of(array))
     return array
 
 
 def received_npy(download: Download) -> Array:
-    """The same, for the answers that always have a header."""
+    """The same, for the responses that always have a header."""
     download.header("tensor-dtype")
     start = download.read(10)  # the magic, version 1.0, and the length of the rest
     download.read(int.from_bytes(start[8:], "little"))
     return received(download)
 
 
-def _is_builtin(dtype: np.dtype[Any]) -> bool:
-    return dtype.type.__module__ == "numpy"
+def memory_of(array: Array) -> memoryview:
+    """The bytes of an array that is dense in C order."""
+    return array.reshape(-1).view(np.uint8).data
 
 
-def _npy_header(array: Array, fortran: bool) -> bytes:
-    descr = array.dtype.str if _is_builtin(array.dtype) else f"|V{array.itemsize}"
-    text = repr({"descr": descr, "fortran_order": fortran, "shape": array.shape})
+@lru_cache(256)
+def _npy_header(dtype: np.dtype[Any], shape: tuple[int, ...], fortran: bool) -> bytes:
+    text = repr({"descr": dtype.str, "fortran_order": fortran, "shape": shape})
     text += " " * (-(len(text) + 11) % _HEADER_ALIGNMENT) + "\n"
     return b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text.encode()
 
 
 def _pieces(array: Array) -> Iterator[memoryview]:
-    """Its bytes in C order: its own memory if that is dense, or else a megabyte at a time."""
+    """Its bytes in C order: its own memory if that is dense."""
     if array.flags.c_contiguous:
-        yield _memory(array)
-    elif array.nbytes <= _GATHER_BYTES:
-        yield _memory(np.ascontiguousarray(array))
-    elif rows := _GATHER_BYTES * len(array) // array.nbytes:
+        yield memory_of(array)
+    else:
+        yield from _copied_pieces(array, array.dtype)
+
+
+def _copied_pieces(array: Array, dtype: np.dtype[Any]) -> Iterator[memoryview]:
+    """A megabyte at a time, so that no second copy of a large array is made."""
+    if array.nbytes <= _COPIED_BYTES:
+        yield memory_of(np.ascontiguousarray(array, dtype))
+    elif rows := _COPIED_BYTES * len(array) // array.nbytes:
         for start in range(0, len(array), rows):
-            yield _memory(np.ascontiguousarray(array[start : start + rows]))
+            yield memory_of(np.ascontiguousarray(array[start : start + rows], dtype))
     else:
         for row in array:
-            yield from _pieces(row)
-
-
-def _memory(array: Array) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+            yield from _copied_pieces(row, dtype)

@@ -1,20 +1,27 @@
-"""A service: loading, registering, finding and deleting its tensors."""
+"""A service: loading, registering, finding and deleting its tensors, and asking about runs."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, Self
 
-from tensorside_client.bodies import Data, Path, data_body, json_body
+from tensorside_client import saving
+from tensorside_client.bodies import Data, Format, Path, json_body, upload_of
+from tensorside_client.dtypes import dtype_name
 from tensorside_client.errors import Damaged, NotFound
 from tensorside_client.http import Body, Progress, Transport
-from tensorside_client.results import Number, Quantization
+from tensorside_client.results import Number, Quantization, Record, RunComparison, RunStatistics
+from tensorside_client.results.text import counted
 from tensorside_client.targets import Index, Item, query, selection, tensor_path
-from tensorside_client.tensor import Tensor
+from tensorside_client.tensor import Tensor, layout_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
+
+    from tensorside_client.arrays import Array
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -23,20 +30,50 @@ class Loaded(NamedTuple):
     loaded: list[Tensor]
     skipped: dict[str, str]  # why, by member
 
+    def __repr__(self) -> str:
+        skipped = (
+            f"; skipped {', '.join(map(repr, list(self.skipped)[:3]))}" if self.skipped else ""
+        )
+        more = f" and {len(self.skipped) - 3:,} more" if len(self.skipped) > 3 else ""
+        return f"<Loaded {counted(len(self.loaded), 'tensor')}{skipped}{more}>"
+
 
 class Client:
     """`url` is http://HOST:PORT, https://… or unix:///PATH. Threads and forks may share a client.
 
-    `timeout` is how many seconds the service may stay silent, not a limit on a whole transfer.
+    `url` and `token` default to TENSORSIDE_URL and TENSORSIDE_TOKEN. `timeout` is how many seconds
+    the service may stay silent, not a limit on a whole transfer.
     """
 
     def __init__(
-        self, url: str = DEFAULT_URL, *, token: str | None = None, timeout: float | None = 300
+        self, url: str | None = None, *, token: str | None = None, timeout: float | None = 300
     ) -> None:
+        configured = os.environ.get("TENSORSIDE_URL")
+        if url is None:
+            url = configured or DEFAULT_URL
+        # The token of one service is not shown to another.
+        if token is None and (configured or url).rstrip("/") == url.rstrip("/"):
+            token = os.environ.get("TENSORSIDE_TOKEN")
         self.transport = Transport(url, token, timeout)
 
+    @classmethod
+    @contextmanager
+    def temporary(cls, *options: object, parent: Path | None = None) -> Iterator[Self]:
+        """`with Client.temporary() as client`: a private service, which leaves nothing behind.
+
+        `options` go to `tensorside serve`. Its data lies in a new folder in `parent`.
+        """
+        from tensorside_client.temporary import private_service
+
+        with private_service(options, parent) as url, cls(url, token="") as client:
+            yield client
+
+    @property
+    def url(self) -> str:
+        return self.transport.url
+
     def __repr__(self) -> str:
-        return f"<Client of {self.transport.url}>"
+        return f"<Client of {self.url}>"
 
     def __enter__(self) -> Self:
         return self
@@ -62,16 +99,22 @@ class Client:
 
     __iter__ = None  # Python would otherwise ask for client[0]
 
-    def tensors(self, prefix: str = "") -> list[Tensor]:
-        """All whose names start with `prefix`, by name."""
+    def status(self) -> Record:
+        """The release, counts of tensors by state, bytes used and free, and the source's state."""
+        return Record(self.transport.json("GET", "/v1/status"))
+
+    def tensors(self, prefix: str = "", *, order: Literal["loaded"] | None = None) -> list[Tensor]:
+        """All whose names start with `prefix`: by name, or in the order of their loading."""
         found: list[Tensor] = []
-        after = ""
-        while after is not None:
-            target = "/v1/tensors" + query({"prefix": prefix, "after": after})
+        after = None
+        while True:
+            target = "/v1/tensors" + query({"prefix": prefix, "order": order, "after": after})
             page = self.transport.json("GET", target)
             found += (Tensor(self, descriptor) for descriptor in page["tensors"])
-            after = page["next"]
-        return found
+            if (after := page["next"]) is None:
+                return found
+
+    # Writing
 
     def register(
         self,
@@ -88,15 +131,16 @@ class Client:
         origin: Sequence[int] | None = None,
         quantization: Quantization | None = None,
         fill: Number | None = None,
+        ttl: float | None = None,
     ) -> Tensor:
         """Make a buffer, or a box in `parent`'s. Registering the same tensor again changes nothing.
 
         The default layout is NHWC at rank 4 and HWC at rank 3; None gives none.
-        `strides`, `offset` and `size` count bytes.
+        `strides`, `offset` and `size` count bytes. It is deleted after `ttl` seconds.
         """
         fields = {
             "shape": shape,
-            "dtype": _dtype_name(dtype),
+            "dtype": dtype_name(dtype),
             "padding": padding,
             "strides": strides,
             "offset": offset,
@@ -109,7 +153,8 @@ class Client:
         given: dict[str, object] = {k: value for k, value in fields.items() if value is not None}
         if layout != "default":
             given["layout"] = layout
-        return Tensor(self, self.transport.json("PUT", tensor_path(name), json_body(given)))
+        target = tensor_path(name) + query({"ttl": ttl})
+        return Tensor(self, self.transport.json("PUT", target, json_body(given)))
 
     def load(
         self,
@@ -121,80 +166,159 @@ class Client:
         quantize: bool = False,
         replace: bool = False,
         if_version: int | None = None,
+        if_id: int | None = None,
+        ttl: float | None = None,
         dtype: DTypeLike | None = None,
+        format: Format | None = None,
+        shape: Sequence[int] | None = None,
+        scale: float | None = None,
+        zero_point: int | None = None,
         source: str | None = None,
         progress: Progress | None = None,
         index: Index | None = None,
         **axes: Item,
     ) -> Tensor:
-        """Write an array or a .npy file (a path, or an open file), all or nothing.
+        """Write an array, a torch tensor or a file (a path, an open file or bytes), all or nothing.
 
-        A new name is registered to fit. `layout` is the order of the *data's* axes, and `dtype`
-        what a void file holds. With a selection, only that part is written. In place of `data`,
+        A new name is registered to fit, with `scale` and `zero_point` as its quantization. `layout`
+        is the order of the *data's* axes. `dtype` says what bit patterns hold, and with `shape`
+        describes a raw file. With a selection, only that part is written. In place of `data`,
         `source` names a file under the service's --source.
         """
         _check_one_of(data, source)
-        options = {"layout": layout, "cast": cast, "quantize": quantize, "replace": replace}
-        with data_body(data, _dtype_name(dtype)) as (body, stated):
-            more = {"if_version": if_version, "dtype": stated, "source": source}
-            target = f"{tensor_path(name)}/data{query(options | more, selection(index, axes))}"
-            return Tensor(self, self.transport.json("PUT", target, body, progress))
+        body, description = upload_of(data, dtype, format, shape)
+        options = {
+            "layout": layout or layout_of(data),
+            "cast": cast,
+            "quantize": quantize,
+            "replace": replace,
+            "if_version": if_version,
+            "if_id": if_id,
+            "ttl": ttl,
+            "scale": scale,
+            "zero_point": zero_point,
+            "source": source,
+            **description,
+        }
+        target = f"{tensor_path(name)}/data{query(options, selection(index, axes))}"
+        return Tensor(self, self.transport.json("PUT", target, body, progress))
 
     def load_many(
         self,
-        data: Path | BinaryIO | Mapping[str, ArrayLike] | None = None,
+        data: Path | BinaryIO | bytes | Mapping[str, ArrayLike] | Body | None = None,
         *,
         prefix: str = "",
         layout: str | None = None,
         cast: bool = False,
         replace: bool = False,
+        prune: bool = False,
+        ttl: float | None = None,
         dtype: DTypeLike | None = None,
         source: str | None = None,
         progress: Progress | None = None,
     ) -> Loaded:
-        """Load an .npz or .safetensors file, a folder of .npy files, or arrays by name.
+        """Load an archive, a folder of .npy files, a Hugging Face checkpoint, or arrays by name.
 
         Each goes into `prefix` + its name; all of them, or none. `layout` applies to those of its
-        rank.
+        rank. With `prune`, the prefix comes to hold these tensors alone.
         """
+        from tensorside_client.archives import archive_body
+
         _check_one_of(data, source)
+        body, skipped = (None, {}) if data is None else archive_body(data, dtype_name(dtype))
+        options = {
+            "prefix": prefix,
+            "layout": layout,
+            "cast": cast,
+            "replace": replace,
+            "prune": prune,
+            "ttl": ttl,
+            "dtype": dtype_name(dtype),
+            "source": source,
+        }
+        result = self.transport.json("POST", "/v1/load" + query(options), body, progress)
+        skipped |= {member["name"]: member["detail"] for member in result["skipped"]}
+        return Loaded([Tensor(self, descriptor) for descriptor in result["loaded"]], skipped)
 
-        def send(body: Body | None, stated: str | None, skipped: dict[str, str]) -> Loaded:
-            options = {"prefix": prefix, "layout": layout, "cast": cast, "replace": replace}
-            target = "/v1/load" + query(options | {"dtype": stated, "source": source})
-            answer = self.transport.json("POST", target, body, progress)
-            skipped |= {member["name"]: member["detail"] for member in answer["skipped"]}
-            return Loaded([Tensor(self, descriptor) for descriptor in answer["loaded"]], skipped)
+    def delete(self, name: str, *, if_version: int | None = None, if_id: int | None = None) -> None:
+        conditions = query({"if_version": if_version, "if_id": if_id})
+        self.transport.json("DELETE", tensor_path(name) + conditions)
 
-        if isinstance(data, Mapping):
-            from tensorside_client.archives import arrays_body
-
-            return send(*arrays_body(data, _dtype_name(dtype)), {})
-        if isinstance(data, str | os.PathLike) and os.path.isdir(data):
-            from tensorside_client.archives import folder_body
-
-            body, others = folder_body(data)
-            return send(body, _dtype_name(dtype), others)
-        with data_body(data, _dtype_name(dtype)) as sent:
-            return send(*sent, {})
-
-    def delete(self, name: str) -> None:
-        self.transport.json("DELETE", tensor_path(name))
-
-    __delitem__ = delete
+    def __delitem__(self, name: str) -> None:
+        self.delete(name)
 
     def delete_prefix(self, prefix: str) -> int:
         """Gives how many there were. The prefix may not be empty."""
-        answer = self.transport.json("DELETE", "/v1/tensors" + query({"prefix": prefix}))
-        return int(answer["deleted"])
+        result = self.transport.json("DELETE", "/v1/tensors" + query({"prefix": prefix}))
+        return int(result["deleted"])
 
+    # Runs: the tensors under one prefix, in their order
 
-def _dtype_name(dtype: DTypeLike | None) -> str | None:
-    if dtype is None or isinstance(dtype, str):
-        return dtype
-    import numpy as np
+    def stats(
+        self,
+        prefix: str = "",
+        *,
+        bins: int | None = None,
+        top: int | None = None,
+        layout: str | None = None,
+        dequantize: bool = False,
+        index: Index | None = None,
+        **axes: Item,
+    ) -> RunStatistics:
+        """Statistics of every tensor of a run, and the first that is not finite."""
+        options = {"bins": bins, "top": top, "layout": layout, "dequantize": dequantize}
+        target = "/v1/stats" + query({"prefix": prefix, **options}, selection(index, axes))
+        return RunStatistics(self.transport.json("GET", target))
 
-    return np.dtype(dtype).name
+    def compare(
+        self,
+        actual: str,
+        expected: str,
+        *,
+        match: Literal["names", "values"] = "names",
+        pairs: Mapping[str, str] | None = None,
+        common: bool = False,
+        min_snr: float | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        layout: str | None = None,
+        index: Index | None = None,
+        **axes: Item,
+    ) -> RunComparison:
+        """Compare the runs under two prefixes. The result is true only if they are close.
+
+        Layers pair by their names, by their values, or as `pairs` has them, without the prefixes.
+        With `common`, a name that only one run has is no difference.
+        """
+        options = {
+            "prefix": actual,
+            "with": expected,
+            "match": None if match == "names" else match,
+            "common": common,
+            "min_snr": min_snr,
+            "rtol": rtol,
+            "atol": atol,
+            "layout": layout,
+        }
+        target = "/v1/compare" + query(options, selection(index, axes))
+        body = None if pairs is None else json_body({"pairs": dict(pairs)})
+        return RunComparison(self.transport.json("POST", target, body), actual, expected, match)
+
+    def snapshot(self, prefix: str = "", *, progress: Progress | None = None) -> dict[str, Array]:
+        """A run's stored values at one moment, by their names without the prefix, in its order."""
+        from tensorside_client.archives.named_arrays import received_arrays
+
+        target = "/v1/archive" + query({"prefix": prefix})
+        return self.transport.request("GET", target, received_arrays, receiving=progress)
+
+    def save(
+        self, destination: Path | BinaryIO, *, prefix: str = "", progress: Progress | None = None
+    ) -> None:
+        """The same as a .safetensors file, from which `load_many` restores the run."""
+        saving.check_archive_name(destination)
+        target = "/v1/archive" + query({"prefix": prefix})
+        with saving.replacing(destination) as file:
+            self.transport.request("GET", target, partial(saving.copy, file), receiving=progress)
 
 
 def _check_one_of(data: object, source: str | None) -> None:

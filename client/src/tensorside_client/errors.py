@@ -123,6 +123,10 @@ class Busy(TensorsideError):
     code = "busy"
 
 
+class Cancelled(TensorsideError):
+    code = "cancelled"
+
+
 class NoSpace(TensorsideError):
     code = "no_space"
 
@@ -137,6 +141,8 @@ def from_problem(status: int, body: bytes, url: str) -> TensorsideError:
     except (ValueError, LookupError, TypeError):
         return foreign_answer(status, body, url)
     error.status = status
+    if isinstance(error, Unauthorized):
+        error.hint = "give the token as {token=} or in TENSORSIDE_TOKEN"
     return error
 
 

@@ -1,32 +1,78 @@
-"""NumPy's indexing, in terms of what the service does: slices, and lists of points."""
+"""NumPy's indexing, in terms of what the service does: a selection, and points on some axes."""
 
-import math
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorside_client.arrays import Array, as_array
-from tensorside_client.errors import InvalidRequest, OutOfBounds, ShapeMismatch, TooLarge
-from tensorside_client.points import rows_of
+from tensorside_client.arrays import Array, Values
+from tensorside_client.conversion import as_numbers, as_values
+from tensorside_client.dtypes import SMALL_FLOATS
+from tensorside_client.errors import OutOfBounds, ShapeMismatch, TensorsideError
+from tensorside_client.points import broadcast_points
 from tensorside_client.targets import is_integer
 
 Key = tuple[Any, ...]
+Shape = tuple[int, ...]
 
-_MOST_POINTS = 1 << 24  # each takes 8 bytes an axis here, before the service could refuse it
 _WHOLE = slice(None)
 
 
+class PointIndex(NamedTuple):
+    """A key with arrays. The service puts the points first, and NumPy where the arrays stood."""
+
+    points: Array  # of shape (count, len(axes))
+    axes: list[int]
+    box: Key  # the selection, which takes those axes whole
+    others: Key  # the key without its arrays and integers
+    points_shape: Shape  # of the arrays, once broadcast
+    position: int  # of the first of their axes in NumPy's result
+
+    def arranged(self, gathered: Array) -> Array:
+        """NumPy's result, from the service's."""
+        spread: Array = gathered.reshape((*self.points_shape, *gathered.shape[1:]))
+        spread = with_new_axes(spread, (*[_WHOLE] * len(self.points_shape), *self.others))
+        return np.moveaxis(spread, *self._moves()) if self.position else spread
+
+    def scattered(self, values: Array, shape: Shape) -> Array:
+        """What the service takes, from values that broadcast as in `tensor[key] = values`."""
+        other_axes = [axis for axis in range(len(shape)) if axis not in self.axes]
+        rest = _selected_shape(
+            tuple(shape[axis] for axis in other_axes), tuple(self.box[axis] for axis in other_axes)
+        )
+        target = self.arranged(np.broadcast_to(np.False_, (len(self.points), *rest))).shape
+        first, last = self._moves()
+        return np.moveaxis(_broadcast(values, target), last, first).reshape(len(self.points), *rest)
+
+    def _moves(self) -> tuple[range, range]:
+        count = len(self.points_shape)
+        return range(count), range(self.position, self.position + count)
+
+
 def as_key(key: object) -> Key:
-    return key if isinstance(key, tuple) else (key,)
+    """Integers, slices, `...`, None, and NumPy arrays of at least one axis."""
+    items = key if isinstance(key, tuple) else (key,)
+    if sum(item is ... for item in items) > 1:
+        raise OutOfBounds("an index can have only one ...")
+    return tuple(item if _is_basic(item) else _index_array(item) for item in items)
 
 
-def is_basic(key: Key) -> bool:
-    return all(
-        item is None or item is ... or type(item) is slice or is_integer(item) for item in key
-    )
+def has_arrays(key: Key) -> bool:
+    return any(type(item) is np.ndarray for item in key)
 
 
-def is_point(key: Key, shape: tuple[int, ...]) -> bool:
+def needs_shape(key: Key) -> bool:
+    """Whether its points depend on the tensor's shape: a mask, a negative, an array after `...`."""
+    after_dots = False
+    for item in key:
+        if item is ...:
+            after_dots = True
+        elif type(item) is np.ndarray and (after_dots or item.dtype == bool or _has_negative(item)):
+            return True
+    return False
+
+
+def is_point(key: Key, shape: Shape) -> bool:
     """Whether it names one element, counted from the start."""
     return len(key) == len(shape) > 0 and all(type(item) is int and item >= 0 for item in key)
 
@@ -45,114 +91,125 @@ def with_new_axes(part: Array, key: Key) -> Any:
     return part[tuple(_WHOLE if type(i) is slice else i for i in key if not is_integer(i))]
 
 
-def values_for(key: Key, value: object, shape: tuple[int, ...], dtype: str) -> Array:
-    """`value` as `tensor[key] = value` would spread it, over the part without its new axes."""
-    if not is_basic(key):
-        raise InvalidRequest(
-            "a write takes integers, slices, ... and None, since it is one box; to write through "
-            "arrays or masks, use `with tensor.attach().writing() as array`"
-        )
-    stand_in = np.broadcast_to(np.False_, shape)
-    try:
-        target, part = stand_in[key].shape, stand_in[without_new_axes(key)].shape
-    except IndexError as error:
-        raise OutOfBounds(f"{error}; the tensor's shape is {shape}") from None
-    values = _exact(value, dtype)
-    surplus = max(values.ndim - len(target), 0)
-    try:
-        return np.broadcast_to(values.reshape(values.shape[surplus:]), target).reshape(part)
-    except ValueError:
-        raise ShapeMismatch(
-            f"values of shape {values.shape} do not broadcast to the selection's {target}"
-        ) from None
+def point_index(key: Key, shape: Shape | None) -> PointIndex:
+    """Without a shape, the service checks the points."""
+    is_together = _stand_together(key)
+    if shape is not None:
+        key = _resolved(key, shape)
+    arrays = {axis: i for axis, i in enumerate(without_new_axes(key)) if type(i) is np.ndarray}
+    points, points_shape = broadcast_points(list(arrays.values()), OutOfBounds)
+    return PointIndex(
+        points,
+        axes=list(arrays),
+        box=tuple(_WHOLE if type(i) is np.ndarray else i for i in without_new_axes(key)),
+        others=tuple(item for item in key if not _is_advanced(item)),
+        points_shape=points_shape,
+        position=list(map(_is_advanced, key)).index(True) if is_together else 0,
+    )
 
 
-def rows_for(key: Key, shape: tuple[int, ...]) -> Array:
-    """The points that an index with arrays or masks picks, arranged as NumPy's result.
-
-    NumPy itself does the arranging, on small stand-ins that hold each axis's coordinates.
-    """
-    items = _one_for_each_axis(key, shape)
-    real = [item for item in items if item is not None and item is not ...]
-    try:
-        picked = np.broadcast_shapes(*(item.shape for item in real if type(item) is not range))
-    except ValueError as error:
-        raise OutOfBounds(f"the index's arrays do not broadcast together: {error}") from None
-    lengths = [len(item) if type(item) is range else 1 for item in real]
-    if (count := math.prod([*picked, *lengths])) > _MOST_POINTS:
-        raise TooLarge(
-            f"this index picks {count} single elements, and the limit is {_MOST_POINTS}; "
-            "read slices, and index the arrays that they give"
-        )
-    zeros, columns = np.broadcast_to(0, picked), []
-    for axis, own in enumerate(real):
-        parts: list[Any] = [_WHOLE if type(item) is range else zeros for item in real]
-        if type(own) is range:
-            table = np.arange(own.start, own.stop, own.step) if count else np.zeros(len(own), int)
-        else:
-            table = np.broadcast_to(own, picked).reshape(-1)
-            parts[axis] = np.arange(table.size).reshape(picked)
-        along = table.reshape(table.size, *[1] * (len(real) - axis - 1))
-        spread = np.broadcast_to(along, (*lengths[:axis], table.size, *lengths[axis + 1 :]))
-        part = iter(parts)
-        columns.append(spread[tuple(i if i is None or i is ... else next(part) for i in items)])
-    return rows_of(columns, columns[0].shape)
+def box_values(key: Key, values: Array, shape: Shape) -> Array:
+    """`values` as `tensor[key] = values` would spread them, over the part without its new axes."""
+    target, part = _selected_shape(shape, key), _selected_shape(shape, without_new_axes(key))
+    return _broadcast(values, target).reshape(part)
 
 
-def _one_for_each_axis(key: Key, shape: tuple[int, ...]) -> list[Any]:
-    """A range or an array of coordinates for each axis, among the key's None and `...`."""
-    items = [i if i is None or i is ... or type(i) is slice else _index_array(i) for i in key]
-    arrays = [item for item in items if isinstance(item, np.ndarray)]
-    taken = sum(type(item) is slice for item in items)
-    taken += sum(array.ndim if array.dtype == bool else 1 for array in arrays)
-    dots = sum(item is ... for item in items)
-    if taken > len(shape) or dots > 1:
-        raise OutOfBounds(f"the index has too many entries for a tensor of shape {shape}")
-    found: list[Any] = []
-    lengths = list(shape)
-    for item in items if dots else [*items, ...]:
-        if item is None:
-            found.append(None)
-        elif item is ...:  # it stays, for it parts two arrays even where it stands for no axis
-            found += [*(range(lengths.pop(0)) for _ in range(len(shape) - taken)), ...]
-        elif type(item) is slice:
-            found.append(range(lengths.pop(0))[item])
-        elif item.dtype != bool:
-            found.append(_from_start(item, lengths.pop(0)))
-        elif item.shape == (covered := tuple(lengths.pop(0) for _ in item.shape)):
-            found += item.nonzero()
-        else:
-            raise OutOfBounds(f"a mask of shape {item.shape} does not fit axes of shape {covered}")
-    return found
+def values_to_assign(value: object, dtype: str) -> Values:
+    """A Python number has 8 bytes, which need not be sent for each element that it is spread to."""
+    values = as_values(value)
+    if type(value) in (int, float) and dtype not in SMALL_FLOATS:
+        with np.errstate(all="ignore"):
+            narrow = values.array.astype(dtype)
+        if narrow.item() == value:
+            return Values(narrow)
+    return values
 
 
-def _index_array(item: object) -> Array:
-    array = np.asarray(item)
-    if not array.size and not isinstance(item, np.ndarray):
-        return array.astype(np.int64)
-    if array.dtype.kind in "iu" or (array.dtype == bool and array.ndim):
-        return array
+def _is_basic(item: object) -> bool:
+    return item is None or item is ... or type(item) is slice or is_integer(item)
+
+
+def _is_advanced(item: object) -> bool:
+    """Beside an array, NumPy counts an integer as one too."""
+    return type(item) is np.ndarray or is_integer(item)
+
+
+def _stand_together(key: Key) -> bool:
+    """Even a `...` that stands for no axis parts two arrays."""
+    places = [place for place, item in enumerate(key) if _is_advanced(item)]
+    return places[-1] - places[0] == len(places) - 1
+
+
+def _has_negative(array: Array) -> bool:
+    return array.dtype.kind == "i" and array.size > 0 and array.min() < 0
+
+
+def _index_array(item: object) -> Array | int:
+    with suppress(TensorsideError):
+        array = as_numbers(item)
+        if array.dtype.kind in "iu":
+            return array if array.ndim else int(array)
+        if array.dtype == bool and array.ndim:
+            return array
     raise OutOfBounds(
         f"an index takes integers, slices, ..., None, and arrays of integers or booleans; "
         f"got {item!r:.80}"
     )
 
 
+def _resolved(key: Key, shape: Shape) -> Key:
+    """With one item for each axis, no mask, and every array counted from the start."""
+    spare = len(shape) - sum(map(_axes_taken, key))
+    if spare < 0:
+        raise OutOfBounds(f"the index has too many entries for a tensor of shape {shape}")
+    items: list[Any] = []
+    axis = 0
+    for item in key if any(item is ... for item in key) else (*key, ...):
+        lengths = shape[axis : axis + (spare if item is ... else _axes_taken(item))]
+        axis += len(lengths)
+        if item is ...:
+            items += [_WHOLE] * spare
+        elif type(item) is not np.ndarray:
+            items.append(item)
+        elif item.dtype != bool:
+            items.append(_from_start(item, *lengths))
+        elif item.shape == lengths:
+            items += item.nonzero()
+        else:
+            raise OutOfBounds(f"a mask of shape {item.shape} does not fit axes of shape {lengths}")
+    return tuple(items)
+
+
+def _axes_taken(item: object) -> int:
+    if item is None or item is ...:
+        return 0
+    return item.ndim if type(item) is np.ndarray and item.dtype == bool else 1
+
+
 def _from_start(positions: Array, length: int) -> Array:
-    for extreme in (int(positions.min()), int(positions.max())) if positions.size else ():
-        if not -length <= extreme < length:
-            raise OutOfBounds(f"index {extreme} is outside an axis of length {length}")
-    return np.asarray(positions.astype(np.int64) % max(length, 1))
+    if not _has_negative(positions):
+        return positions
+    if (lowest := int(positions.min())) < -length:
+        raise OutOfBounds(f"index {lowest} is outside an axis of length {length}")
+    positions = positions.astype(np.int64)
+    return np.where(positions < 0, positions + length, positions)
 
 
-def _exact(value: object, dtype: str) -> Array:
-    """NumPy makes float64 of a list such as [2**63 + 1, 1], which would change the integers."""
-    values = as_array(value)
-    if isinstance(value, list | tuple) and values.dtype.kind == "f" and "int" in dtype:
-        limits = np.iinfo(dtype)
-        numbers = np.array(value, object)
-        if all(limits.min <= number <= limits.max and number % 1 == 0 for number in numbers.flat):
-            return numbers.astype(dtype)
-        if not all(float(number) == number for number in numbers.flat if number == number):
-            raise InvalidRequest(f"these values do not all fit {dtype}: {value!r:.80}")
-    return values
+def _selected_shape(shape: Shape, key: Key) -> Shape:
+    try:
+        selected: Shape = np.broadcast_to(np.False_, shape)[key].shape
+    except IndexError as error:
+        raise OutOfBounds(f"{error}; the tensor's shape is {shape}") from None
+    return selected
+
+
+def _broadcast(values: Array, target: Shape) -> Array:
+    if values.shape == target:
+        return values
+    surplus = max(values.ndim - len(target), 0)  # NumPy drops leading axes of length 1
+    try:
+        return np.broadcast_to(values.reshape(values.shape[surplus:]), target)
+    except ValueError:
+        raise ShapeMismatch(
+            f"values of shape {values.shape} do not broadcast to the selection's {target}"
+        ) from None

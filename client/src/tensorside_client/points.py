@@ -1,71 +1,71 @@
-"""Coordinates by axis name as rows of points, in the tensor's own order."""
+"""Coordinates as the rows of points that the service takes."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tensorside_client.arrays import Array
-from tensorside_client.errors import InvalidRequest, OutOfBounds, RankMismatch
-from tensorside_client.results import Descriptor
-from tensorside_client.targets import axis_letter
+from tensorside_client.conversion import as_numbers
+from tensorside_client.errors import InvalidRequest, OutOfBounds, TensorsideError, TooLarge
+
+_MOST_POINTS = 1 << 24  # each takes 8 bytes an axis here, before the service could refuse it
+_LARGEST_COORDINATE = 2**63 - 1
 
 
-def rows_by_name(tensor: Descriptor, axes: Mapping[str, object], layout: str | None) -> Array:
-    """The coordinates broadcast against each other, as in NumPy; n defaults to 0."""
-    letters = _letters(tensor, layout)
-    given = {axis_letter(key).lower(): _integers(key, value) for key, value in axes.items()}
-    if len(given) < len(axes) or given.keys() | {"n"} != {*letters, "n"}:
+def as_points(points: object) -> Array:
+    """A row for each point. NumPy gives and takes columns, in a tuple, and those are refused."""
+    if isinstance(points, tuple) and any(getattr(item, "ndim", 0) for item in points):
         raise InvalidRequest(
-            f"at needs the axes {', '.join(letters)} of {tensor['name']}, each once; "
-            f"got {', '.join(axes)}"
-        )
-    images = given.setdefault("n", np.array(0))
-    if "n" not in letters and images.any():
-        raise OutOfBounds(f"{tensor['name']} is one {letters.upper()} image, so n can only be 0")
-    try:
-        shape = np.broadcast_shapes(*(column.shape for column in given.values()))
-    except ValueError:
-        shapes = ", ".join(f"{key}: {column.shape}" for key, column in given.items())
-        raise InvalidRequest(f"the coordinates do not broadcast together; got {shapes}") from None
-    return rows_of([given[letter] for letter in letters], shape)
-
-
-def rows_by_position(index: object) -> Array:
-    if isinstance(index, tuple):
-        raise InvalidRequest(
-            "a tuple could be rows or columns; give index= an array with one row for each point, "
+            "a tuple of arrays could be rows or columns; give one array with a row for each point, "
             "or give the columns as NumPy takes them: tensor[rows, columns]"
         )
-    return _integers("index", index)
+    return as_numbers(points)
 
 
-def rows_of(columns: Sequence[Array], shape: tuple[int, ...]) -> Array:
-    """Of shape (*shape, rank), stored column by column, which is quickest on both sides."""
-    stored = np.empty((len(columns), *shape), np.int64)
+def points_by_position(index: object) -> tuple[Array, tuple[int, ...]]:
+    """The points, and the shape in which they were given."""
+    if isinstance(index, tuple):
+        index = tuple(map(as_numbers, index))
+    rows = _integers("index", as_points(index))
+    shape = rows.shape[:-1]
+    return rows.reshape(math.prod(shape), *rows.shape[-1:]), shape
+
+
+def points_by_name(axes: Mapping[str, object]) -> tuple[Array, tuple[int, ...]]:
+    return broadcast_points([_integers(key, value) for key, value in axes.items()], InvalidRequest)
+
+
+def broadcast_points(
+    columns: Sequence[Array], refusal: type[TensorsideError]
+) -> tuple[Array, tuple[int, ...]]:
+    """The points, of shape (count, columns), and the shape that the columns broadcast to."""
+    if len(columns) == 1:
+        return columns[0].reshape(-1, 1), columns[0].shape
+    try:
+        shape = np.broadcast_shapes(*(column.shape for column in columns))
+    except ValueError:
+        shapes = ", ".join(str(column.shape) for column in columns)
+        raise refusal(f"coordinates of shapes {shapes} do not broadcast together") from None
+    count = math.prod(shape)
+    if count > max(_MOST_POINTS, *(column.size for column in columns)):
+        raise TooLarge(
+            f"these coordinates broadcast to {count} points, and the limit is {_MOST_POINTS}; "
+            "use slices where you can"
+        )
+    stored = np.empty((len(columns), *shape), np.int64)  # by columns, which is quickest to fill
     for axis, column in enumerate(columns):
+        if column.dtype.kind == "u" and column.size and int(column.max()) > _LARGEST_COORDINATE:
+            raise OutOfBounds(f"index {column.max()} is outside any axis")
         stored[axis] = column
-    return np.moveaxis(stored, 0, -1)
+    return stored.reshape(len(columns), count).T, shape
 
 
 def _integers(key: str, value: object) -> Array:
-    array = np.asarray(value)
-    if array.size and array.dtype.kind not in "iu":
+    try:
+        array = as_numbers(value)
+    except TypeError:
+        array = None
+    if array is None or (array.size and array.dtype.kind not in "iu"):
         raise InvalidRequest(f"at takes integers, or arrays of them; got {key}={value!r:.80}")
-    return array.astype(np.int64, copy=False)
-
-
-def _letters(tensor: Descriptor, layout: str | None) -> str:
-    name, shape = tensor["name"], tuple(tensor["shape"])
-    letters = (tensor["layout"] or layout or "").lower()
-    if not letters:
-        raise InvalidRequest(
-            f"{name} has no layout, so letters name none of its axes {shape}; "
-            'name them with layout="NHWC" or layout="NCHW", or give index='
-        )
-    if len(letters) == len(shape) + 1:
-        letters = letters.removeprefix("n")
-    elif len(letters) == len(shape) - 1 and shape[0] == 1:
-        letters = "n" + letters
-    if not len(letters) == len(set(letters)) == len(shape):
-        raise RankMismatch(f"layout={layout} does not name each axis of {name} {shape} once")
-    return letters
+    return array if array.size else array.astype(np.int64)

@@ -6,8 +6,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from tensorside_client.bodies import COPY_BYTES, Path
+from tensorside_client.bodies import COPY_BYTES, FORMATS, Format, Path, suffix_of
+from tensorside_client.errors import InvalidRequest
 from tensorside_client.http import Download
+
+# Any other ending may be part of a tensor's name, as in layer1.0 or fc.weight.
+_OTHER_FORMATS = {
+    *(".npz", ".safetensors", ".zip", ".gz", ".tar", ".h5", ".hdf5", ".mat", ".zarr"),
+    *(".pt", ".pth", ".ckpt", ".pkl", ".onnx", ".pb", ".gguf"),
+    *(".parquet", ".arrow", ".csv", ".tsv", ".txt", ".jsonl", ".yaml", ".xlsx"),
+    *(".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".wav"),
+}
+
+
+def format_for(destination: Path | BinaryIO) -> Format:
+    """The format that a file's name promises."""
+    suffix = suffix_of(destination) if isinstance(destination, str | os.PathLike) else ""
+    if suffix in _OTHER_FORMATS:
+        raise InvalidRequest(
+            f"a tensor cannot be saved as {suffix}",
+            f"end the name in one of {', '.join(FORMATS)}, or give {{format=}}",
+        )
+    return FORMATS.get(suffix, "npy")
+
+
+def check_archive_name(destination: Path | BinaryIO) -> None:
+    suffix = suffix_of(destination) if isinstance(destination, str | os.PathLike) else ""
+    if suffix != ".safetensors" and (suffix in FORMATS or suffix in _OTHER_FORMATS):
+        raise InvalidRequest(f"a run is saved as .safetensors, and cannot be saved as {suffix}")
 
 
 def copy(file: BinaryIO, download: Download) -> None:

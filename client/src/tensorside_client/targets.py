@@ -21,7 +21,7 @@ def tensor_path(name: str) -> str:
 def query(options: Mapping[str, object], selection: Sequence[str] = ()) -> str:
     """Options that are None or False are left out."""
     pairs = [
-        f"{key}={'true' if value is True else _encoded(str(value))}"
+        f"{key}={_option(value)}"
         for key, value in options.items()
         if value is not None and value is not False
     ]
@@ -51,8 +51,19 @@ def is_integer(item: object) -> bool:
     """A bool is not: NumPy takes it for a mask."""
     if isinstance(item, int):
         return not isinstance(item, bool)
-    kind = getattr(getattr(item, "dtype", None), "kind", None)
-    return kind in ("i", "u") and getattr(item, "ndim", None) == 0
+    if getattr(item, "ndim", None) != 0:
+        return False
+    return "int" in str(getattr(item, "dtype", ""))  # NumPy's or torch's
+
+
+def _option(value: Any) -> str:
+    if isinstance(value, str):
+        return _encoded(value)
+    if hasattr(value, "tolist"):  # str() would round a float32, and wrap a torch tensor in words
+        value = value.tolist()
+    if isinstance(value, tuple | list):
+        return ",".join(map(_option, value))
+    return str(value).lower() if isinstance(value, bool) else _encoded(str(value))
 
 
 def _spelled(item: object) -> str:

@@ -1,25 +1,19 @@
-"""ls, info and rm."""
+"""ls, info, status and rm."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from tensorside_client.cli import exits
-from tensorside_client.cli.output import (
-    byte_size,
-    counted,
-    note,
-    shape_text,
-    show,
-    show_json,
-    show_table,
-)
+from tensorside_client.cli.output import note, show, show_json, show_table
 from tensorside_client.client import Client
 from tensorside_client.errors import Damaged, NotFound
-from tensorside_client.tensor import Tensor
+from tensorside_client.results.text import byte_size, counted, shape_text
+from tensorside_client.tensor import STATE_WORDS, Tensor
 
 
 def ls(client: Client, arguments: Namespace) -> None:
-    tensors = client.tensors(arguments.prefix)
+    tensors = client.tensors(arguments.prefix, order=arguments.order)
     if arguments.json:
         show_json([tensor.descriptor for tensor in tensors])
     elif tensors:
@@ -36,6 +30,14 @@ def info(client: Client, arguments: Namespace) -> None:
     units = dict.fromkeys(["strides", "offset", "size"], " bytes")
     fields = ((key, value) for key, value in descriptor.items() if value is not None)
     show_table(([key, f"{value}{units.get(key, '')}"] for key, value in fields), "<<")
+
+
+def status(client: Client, arguments: Namespace) -> None:
+    found = client.status()
+    if arguments.json:
+        show_json(found)
+    else:
+        show_table(_status_rows(found, ""), "<<")
 
 
 def rm(client: Client, arguments: Namespace) -> None:
@@ -56,14 +58,10 @@ def show_tensors(tensors: Sequence[Tensor]) -> None:
     for tensor in tensors:
         facts = tensor.descriptor
         size = "-" if facts["parent"] else byte_size(facts["size"])
-        state = {None: ["damaged"], 0: ["not loaded"]}.get(facts["version"], [])
+        state = [STATE_WORDS[facts["state"]]] if facts["state"] in STATE_WORDS else []
         row = [tensor.name, facts["dtype"], shape_text(tensor.shape), tensor.layout or "-", size]
         rows.append([*row, str(facts["version"] or "-"), ", ".join(tensor.traits() + state)])
     show_table(rows, "<<<<>><")
-
-
-def in_order_of_registration(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return sorted(tensors, key=lambda tensor: tensor.descriptor["id"])
 
 
 def none_under(prefix: str) -> NotFound:
@@ -82,5 +80,23 @@ def _delete_named(client: Client, names: list[str], force: bool) -> int:
             if not force:
                 raise
     for name in sorted(ids, key=ids.__getitem__, reverse=True):
-        client.delete(name)
+        client.delete(name, if_id=ids[name])
     return len(ids)
+
+
+def _status_rows(fields: Mapping[str, Any], indent: str) -> Iterator[list[str]]:
+    for key, value in fields.items():
+        if isinstance(value, Mapping) and value:
+            yield [indent + key, ""]
+            yield from _status_rows(value, indent + "  ")
+        elif isinstance(value, list):
+            for at, item in enumerate(value):
+                yield ["" if at else indent + key, _status_text(key, item)]
+        elif value is not None and value != {}:
+            yield [indent + key, _status_text(key, value)]
+
+
+def _status_text(key: str, value: object) -> str:
+    if isinstance(value, Mapping):
+        return "  ".join(str(item) for item in value.values() if item is not None)
+    return byte_size(value) if "bytes" in key and isinstance(value, int) else str(value)

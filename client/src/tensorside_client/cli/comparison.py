@@ -1,199 +1,172 @@
-"""compare: two tensors, a tensor and a file, or the layers under two prefixes."""
+"""compare: two tensors, a tensor and a file, two prefixes, or two files or folders."""
 
+import json
 import os
 from argparse import Namespace
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from tensorside_client.cli import exits
-from tensorside_client.cli.catalog import in_order_of_registration, none_under
-from tensorside_client.cli.loading import ARCHIVES
-from tensorside_client.cli.output import brief, counted, share, show, show_json, show_table
+from tensorside_client.cli.operands import kind_of
+from tensorside_client.cli.output import show, show_json
+from tensorside_client.cli.paths import holds_many, may_hold_tensors
 from tensorside_client.cli.progress import progress_bar
 from tensorside_client.client import Client
-from tensorside_client.errors import (
-    InvalidRequest,
-    NotFound,
-    RankMismatch,
-    ShapeMismatch,
-    TensorsideError,
-)
+from tensorside_client.errors import RankMismatch, ShapeMismatch
 from tensorside_client.hints import in_shell
-from tensorside_client.results import Comparison
+from tensorside_client.results import RunComparison
+from tensorside_client.results.text import counted
 from tensorside_client.tensor import Tensor
 
-KINDS = ("tensors", "file", "prefixes")
-
-_HEADINGS = ["", "LAYER", "DIFFER", "MAX ERROR", "COSINE", "SNR dB", "WORST AT", ""]
-
-
-class _Layer(NamedTuple):
-    name: str  # less the prefix
-    tensor: Tensor
-    found: Comparison | TensorsideError | None  # None if both sides have no elements
-
-    @property
-    def close(self) -> bool:
-        """What could not be compared is not."""
-        return self.found is None or (isinstance(self.found, Comparison) and self.found.close)
+_FOR_ALL = ("rtol", "atol", "min_snr", "layout")
+_FOR_TENSORS = ("by", "dtype", "format", "shape")
 
 
 def compare(client: Client, arguments: Namespace) -> int:
-    kind = arguments.kind or _kind(client, arguments.actual, arguments.expected)
-    close = _prefixes(client, arguments) if kind == "prefixes" else _pair(client, kind, arguments)
+    actual, expected = arguments.actual, arguments.expected
+    kind = arguments.kind or kind_of(client, actual, expected)
+    if kind == "files":
+        close = _files(arguments)
+    elif kind == "prefixes":
+        _refuse(arguments, _FOR_TENSORS, "two tensors, not for two runs")
+        if actual == expected:
+            raise exits.UsageError(f"both prefixes are {actual!r}, which could show no difference")
+        close = _runs(client, (actual, expected), arguments, {})
+    else:
+        close = _tensors(
+            client[actual], expected if kind == "file" else client[expected], arguments
+        )
     return exits.OK if close else exits.DIFFERENT
 
 
-def _kind(client: Client, actual: str, expected: str) -> str:
-    is_file = os.path.exists(expected) and not os.path.isdir(expected)
-    is_tensor = _is_tensor(client, expected)
-    is_many = os.path.isdir(expected) or expected.lower().endswith(ARCHIVES)
-    if is_many and not (is_tensor or client.tensors(expected)):
-        raise exits.UsageError(
-            f"load {expected} first, with tensorctl load --prefix; then compare the two prefixes"
-        )
-    if not _is_tensor(client, actual):
-        if os.path.isfile(actual) and is_tensor:
-            raise exits.UsageError(
-                f"a file is the expected side, and goes last: {expected} {actual}"
-            )
-        if is_file or is_tensor:
-            raise NotFound(f"no tensor is named {actual}; for prefixes, add --as prefixes")
-        return "prefixes"
-    if is_file and is_tensor:
-        raise exits.UsageError(f"{expected} is a tensor and a file; add --as tensors or --as file")
-    if not (is_file or is_tensor):
-        raise NotFound(
-            f"{expected} is neither a tensor nor a file; for prefixes, add --as prefixes"
-        )
-    return "file" if is_file else "tensors"
-
-
-def _is_tensor(client: Client, text: str) -> bool:
-    try:
-        return text != "" and text in client
-    except InvalidRequest:  # a path or a prefix need not be a valid name
-        return False
-
-
-def _options(arguments: Namespace) -> dict[str, Any]:
-    options = {key: getattr(arguments, key) for key in ("rtol", "atol", "layout", "dtype")}
-    return options | dict(arguments.selection)
-
-
-def _pair(client: Client, kind: str, arguments: Namespace) -> bool:
-    tensor = client[arguments.actual]
-    expected = arguments.expected if kind == "file" else client[arguments.expected]
-    found: Comparison | TensorsideError
+def _tensors(tensor: Tensor, expected: Tensor | str, arguments: Namespace) -> bool:
+    _refuse(arguments, ("match", "map"), "two runs, not for two tensors")
+    options = _options(arguments, *_FOR_ALL, *_FOR_TENSORS) | arguments.selection
     try:
         with progress_bar(arguments.expected) as progress:
-            found = tensor.compare(expected, progress=progress, **_options(arguments))
+            found = tensor.compare(expected, progress=progress, **options)
     except (RankMismatch, ShapeMismatch) as error:
-        found = error
-    layer = _Layer(tensor.name, tensor, found)
+        if arguments.json:
+            show_json({"close": False, "error": exits.problem_of(error)})
+        else:
+            show(f"different: {error.explained(in_shell)}")
+        return False
     if arguments.json:
-        show_json(_as_json(layer))
-    elif isinstance(found, TensorsideError):
-        show(f"different: {found.explained(in_shell)}")
-    else:
-        _show_pair(tensor, found)
-    return layer.close
+        show_json(found)
+        return found.close
+    if "by" in found:
+        print(found.by_report().text())
+    print(found)
+    return found.close
 
 
-def _show_pair(tensor: Tensor, found: Comparison) -> None:
-    of_all = f"{found.mismatches:,} of {counted(found['count'], 'element')}"
-    differ = f"{of_all} ({share(found.mismatches, found['count'])}) beyond the tolerance"
-    show(f"close: {counted(found['count'], 'element')}" if found else f"different: {differ}")
-    if not found.max_abs_error:
-        return
-    worst = found.worst
-    rows = [
-        ["worst", f"{worst.value!r} for {worst.expected!r}, at {tensor.label(worst['index'])}"],
-        ["max abs error", brief(found.max_abs_error)],
-        ["max rel error", brief(found.max_rel_error)],
-        ["atol needed", repr(found.atol_needed)],
-        ["cosine", _cosine(found)],
-        ["SNR", f"{brief(found.snr_db)} dB"],
-    ]
-    show_table(rows, "<<")
-
-
-def _prefixes(client: Client, arguments: Namespace) -> bool:
-    actual, expected = arguments.actual, arguments.expected
-    if actual == expected:
-        raise exits.UsageError(f"both prefixes are {actual!r}, which could show no difference")
-    ours, theirs = _under(client, actual, expected), _under(client, expected, actual)
-    options = _options(arguments)
-    layers = [_layer(name, ours[name], theirs[name], options) for name in ours if name in theirs]
-    only_ours = [name for name in ours if name not in theirs]
-    only_theirs = [name for name in theirs if name not in ours]
-    first = next((layer for layer in layers if not layer.close), None)
-    compared = any(layer.found is not None for layer in layers)
-    close = compared and first is None and (arguments.common or not (only_ours or only_theirs))
+def _runs(
+    client: Client, prefixes: tuple[str, str], arguments: Namespace, skipped: dict[str, str]
+) -> bool:
+    """A member that was `skipped` has not been compared, and so makes the runs differ."""
+    found = client.compare(
+        prefixes[0],
+        prefixes[1],
+        match=arguments.match or "names",
+        pairs=None if arguments.map is None else _read_map(arguments.map),
+        **_options(arguments, *_FOR_ALL, "common"),
+        **arguments.selection,
+    )
+    close = found.close and not skipped
     if arguments.json:
-        show_json(
-            {
-                "close": close,
-                "first_divergence": first and first.name,
-                "layers": [{"name": layer.name, **_as_json(layer)} for layer in layers],
-                "only_in_a": only_ours,
-                "only_in_b": only_theirs,
-            }
-        )
+        show_json(_as_json(found, *prefixes) | {"close": close, "skipped": skipped})
         return close
-    if layers:
-        show_table([_HEADINGS, *(_row(layer, layer is first) for layer in layers)], "<<>>>><<")
-    for prefix, names in ((actual, only_ours), (expected, only_theirs)):
-        for name in names:
-            show(f"only under {prefix}: {name}")
-    show(_verdict(layers, first, close) if compared else "different: nothing to compare")
+    report = found.report(in_shell, sides=(arguments.actual, arguments.expected))
+    *lines, verdict = report.after
+    lines += [f"skipped {name}: {detail}" for name, detail in skipped.items()]
+    if found.close and skipped:
+        verdict = f"different: {counted(len(skipped), 'member')} could not be compared"
+    print(report._replace(after=[*lines, verdict]).text())
     return close
 
 
-def _under(client: Client, prefix: str, other: str) -> dict[str, Tensor]:
-    """If one prefix continues the other (`run`, `run2`), its tensors are its alone."""
-    tensors = in_order_of_registration(client.tensors(prefix))
-    if other.startswith(prefix):
-        tensors = [tensor for tensor in tensors if not tensor.name.startswith(other)]
-    if not tensors:
-        raise none_under(prefix)
-    return {tensor.name.removeprefix(prefix): tensor for tensor in tensors}
+def _files(arguments: Namespace) -> bool:
+    """In a service of its own, so that none need be running, and none is left with them."""
+    paths = arguments.actual, arguments.expected
+    for path in paths:
+        os.stat(path)
+    are_runs = holds_many(paths[0])
+    if holds_many(paths[1]) != are_runs:
+        raise exits.UsageError("give two archives or folders, or two files of one tensor each")
+    if are_runs:
+        _refuse(arguments, ("by", "format", "shape"), "two tensors, not for two runs")
+    with Client.temporary() as client:
+        if not are_runs:
+            return _tensors(_loaded_file(client, arguments), paths[1], arguments)
+        skipped = {}
+        for path, prefix in zip(paths, ("a/", "b/"), strict=True):
+            with progress_bar(path) as progress:
+                options = _options(arguments, "layout", "dtype")
+                loaded = client.load_many(path, prefix=prefix, progress=progress, **options)
+            for name, detail in loaded.skipped.items():
+                if may_hold_tensors(name, detail):
+                    skipped[f"{name} in {path}"] = detail
+        return _runs(client, ("a/", "b/"), arguments, skipped)
 
 
-def _layer(name: str, ours: Tensor, theirs: Tensor, options: dict[str, Any]) -> _Layer:
-    if not ours.size and ours.shape == theirs.shape:
-        return _Layer(name, ours, None)
-    if ours.ndim != len(options["layout"] or ""):  # as in an archive, it is for those of its rank
-        options = options | {"layout": None}
+def _loaded_file(client: Client, arguments: Namespace) -> Tensor:
+    with progress_bar(arguments.actual) as progress:
+        options = _options(arguments, "layout", "dtype", "format", "shape")
+        return client.load("actual", arguments.actual, progress=progress, **options)
+
+
+def _options(arguments: Namespace, *keys: str) -> dict[str, Any]:
+    return {key: getattr(arguments, key) for key in keys}
+
+
+def _refuse(arguments: Namespace, keys: Sequence[str], purpose: str) -> None:
+    for key in keys:
+        if getattr(arguments, key) is not None:
+            raise exits.UsageError(f"--{key} is for {purpose}")
+
+
+def _read_map(path: str) -> dict[str, str]:
+    """A JSON object of A's names and B's, bare or under "pairs"; or two names on each line."""
     try:
-        return _Layer(name, ours, ours.compare(theirs, **options))
-    except TensorsideError as error:
-        if not exits.concerns_one_tensor(error):
-            raise
-        return _Layer(name, ours, error)
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read()
+        if text.lstrip().startswith("{"):
+            pairs = json.loads(text, object_pairs_hook=list)
+            if len(pairs) == 1 and pairs[0][0] == "pairs" and isinstance(pairs[0][1], list):
+                pairs = pairs[0][1]
+        else:
+            lines = [line.strip() for line in text.splitlines()]
+            pairs = [_names_on(line) for line in lines if line and not line.startswith("#")]
+        names = dict(pairs)
+        if len(names) < len(pairs):
+            raise ValueError("a name of A's is there twice")
+    except (ValueError, TypeError) as error:
+        raise exits.UsageError(
+            f'{path} must be JSON such as {{"a": "b"}}, or have two names on each line: {error}'
+        ) from None
+    return names
 
 
-def _as_json(layer: _Layer) -> dict[str, Any]:
-    if isinstance(found := layer.found, TensorsideError):
-        return {"close": False, "error": {"code": found.code, "detail": found.detail}}
-    return {"close": True, "count": 0} if found is None else found
+def _names_on(line: str) -> list[str]:
+    names = line.split("\t" if "\t" in line else None)
+    if len(names) != 2:
+        raise ValueError(f"got {line!r:.80}")
+    return names
 
 
-def _row(layer: _Layer, is_first: bool) -> list[str]:
-    found, start = layer.found, ["ok" if layer.close else "DIFF", layer.name]
-    mark = "<-- first to diverge" if is_first else ""
-    if not isinstance(found, Comparison):
-        return [*start, "empty" if found is None else f"{found.explained(in_shell)}  {mark}"]
-    figures = share(found.mismatches, found["count"]), brief(found.max_abs_error), _cosine(found)
-    worst = layer.tensor.label(found.worst["index"]) if found.max_abs_error else ""
-    return [*start, *figures, brief(found.snr_db), worst, mark]
-
-
-def _verdict(layers: list[_Layer], first: _Layer | None, close: bool) -> str:
-    total = counted(len(layers), "layer")
-    if first is not None:
-        return f"different: {sum(not x.close for x in layers)} of {total}, first {first.name}"
-    return f"close: {total}" if close else f"different: in names alone; --common passes {total}"
-
-
-def _cosine(found: Comparison) -> str:
-    return "-" if found.cosine is None else f"{found.cosine:.6f}"
+def _as_json(found: RunComparison, actual: str, expected: str) -> dict[str, Any]:
+    """Names are without their prefixes."""
+    layers = [
+        {"close": False, **pair}
+        | {"name": pair.name.removeprefix(actual), "with": pair["with"].removeprefix(expected)}
+        for pair in found.pairs
+    ]
+    return {
+        "close": found.close,
+        "first_divergence": found.first and found.first.removeprefix(actual),
+        "largest_drop": found.largest_drop and found.largest_drop.removeprefix(actual),
+        "layers": layers,
+        "suspects": found.get("suspects", []),
+        "only_in_a": [name.removeprefix(actual) for name in found.only],
+        "only_in_b": [name.removeprefix(expected) for name in found.only_with],
+    }

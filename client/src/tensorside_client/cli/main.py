@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 from tensorside_client.cli import exits
 from tensorside_client.cli.arguments import parse
-from tensorside_client.cli.output import printable, show_json
+from tensorside_client.cli.output import show_json
 from tensorside_client.client import Client
 from tensorside_client.errors import TensorsideError
 from tensorside_client.hints import in_shell
+from tensorside_client.results.text import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,10 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return exit_code or exits.OK
     except TensorsideError as error:
-        hint = "; give it to tensorctl as TENSORSIDE_TOKEN" if error.code == "unauthorized" else ""
-        return fail(
-            exits.for_error(error), error.code, error.explained(in_shell).removesuffix(".") + hint
-        )
+        return fail(exits.for_error(error), error.code, error.explained(in_shell))
     except exits.UsageError as error:
         return fail(exits.USAGE, "usage", str(error))
     except BrokenPipeError:
@@ -52,6 +50,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _client(url: str, token: str | None, timeout: float) -> Client:
     try:
-        return Client(url, token=token, timeout=timeout)
+        return Client(url, token=token or "", timeout=timeout)
     except ValueError as error:
         raise exits.UsageError(f"{error}; see --url and --token") from None

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
-from tensorside_client.cli.output import printable
 from tensorside_client.http import Progress
+from tensorside_client.results.text import printable
 
 _DELAY_SECONDS = 0.5  # a quick transfer does not pay for importing tqdm
 

@@ -1,108 +1,119 @@
-"""stats: one line a tensor, with whatever is wrong at its end."""
+"""stats: a line for each tensor, and for each position on an axis."""
 
-import sys
+import math
 from argparse import Namespace
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from tensorside_client.cli import exits
-from tensorside_client.cli.catalog import in_order_of_registration, none_under
-from tensorside_client.cli.output import brief, shape_text, share, show_json, show_table
+from tensorside_client.cli.catalog import none_under
+from tensorside_client.cli.output import show_json
 from tensorside_client.client import Client
-from tensorside_client.errors import NotLoaded, TensorsideError
-from tensorside_client.results import Record, Statistics
+from tensorside_client.errors import TensorsideError, from_fields
+from tensorside_client.hints import in_shell
+from tensorside_client.results import Record
+from tensorside_client.results.statistics import (
+    by_label,
+    finiteness,
+    heading_of,
+    is_suspect,
+    non_finite_count,
+    statistics_report,
+)
 from tensorside_client.tensor import Tensor
 
-_HEADINGS = ["NAME", "DTYPE", "SHAPE", "MIN", "MAX", "MEAN", "STD", "ZEROS", "HISTOGRAM", ""]
-_NON_FINITE = {"nan": "NaN", "posinf": "+inf", "neginf": "-inf"}
+
+def _absmax(figures: Record) -> float:
+    if non_finite_count(figures):
+        return math.inf
+    return float(max(abs(figures.min), abs(figures.max)))
+
+
+SORT_KEYS: dict[str, Callable[[Record], float]] = {  # the largest comes first
+    "absmax": _absmax,
+    "max": lambda figures: figures.max,
+    "min": lambda figures: -figures.min,
+    "mean": lambda figures: figures.mean,
+    "std": lambda figures: figures.std,
+    "zeros": lambda figures: figures.zeros / figures["count"],
+    "nonfinite": non_finite_count,
+}
 
 
 def stats(client: Client, arguments: Namespace) -> int:
-    results = [(tensor, _ask(tensor, arguments)) for tensor in _chosen(client, arguments)]
-    if arguments.json:
-        show_json([{"name": tensor.name, **_as_json(found)} for tensor, found in results])
+    tensors = _statistics(client, arguments)
+    shown = list(filter(is_suspect, tensors)) if arguments.nonfinite else tensors
+    if arguments.by is None:
+        shown = _arranged(shown, arguments)
     else:
-        rows = [row for tensor, found in results for row in _rows(tensor, found, arguments)]
-        show_table([_HEADINGS, *rows], "<<<>>>>><<")
-    for _, found in results:
-        # Among all under a prefix, a buffer that waits for its first write is nothing amiss.
-        passed_over = isinstance(found, NotLoaded) and not arguments.names
-        if isinstance(found, TensorsideError) and not passed_over:
-            return exits.for_error(found)
-    return exits.OK
+        for tensor in shown:
+            if "by" in tensor:
+                tensor["by"] = _arranged(_numbered(tensor.by), arguments)
+    if arguments.json:
+        show_json(shown)
+    else:
+        part = " ".join(f"{key}={value}" for key, value in arguments.selection.items())
+        by = by_label(arguments.by, bool(part))
+        report = statistics_report(shown, by=by, part=part, wording=in_shell)
+        if arguments.nonfinite:
+            report = report._replace(after=[finiteness(tensors)])
+        print(report.text())
+    return _exit_code(tensors, arguments)
 
 
-def _chosen(client: Client, arguments: Namespace) -> list[Tensor]:
+def _statistics(client: Client, arguments: Namespace) -> list[Record]:
     if arguments.names and arguments.prefix is not None:
         raise exits.UsageError("give either names or --prefix")
     if arguments.names:
-        return [client[name] for name in arguments.names]
-    if not (tensors := client.tensors(arguments.prefix or "")):
-        raise none_under(arguments.prefix)
-    return in_order_of_registration(tensors)
+        return [_ask(tensor, arguments) for tensor in [client[name] for name in arguments.names]]
+    prefix = arguments.prefix or ""
+    if arguments.by is None:
+        options = {key: getattr(arguments, key) for key in ("bins", "top", "layout", "dequantize")}
+        tensors = client.stats(prefix, **options, **arguments.selection).tensors
+    else:  # a run's own request has no `by`
+        tensors = [_ask(tensor, arguments) for tensor in client.tensors(prefix, order="loaded")]
+    if not tensors:
+        raise none_under(prefix)
+    return tensors
 
 
-def _ask(tensor: Tensor, arguments: Namespace) -> Statistics | TensorsideError:
+def _ask(tensor: Tensor, arguments: Namespace) -> Record:
     options = {key: getattr(arguments, key) for key in ("bins", "top", "by", "layout")}
     # Among many tensors, those without a quantization hold real values already.
     options["dequantize"] = arguments.dequantize and tensor.descriptor["quantization"] is not None
+    heading = heading_of(tensor.descriptor, arguments.dequantize)
     try:
-        return tensor.stats(**options, **arguments.selection)
+        return Record(heading | tensor.stats(**options, **arguments.selection))
     except TensorsideError as error:
         if not exits.concerns_one_tensor(error):
             raise
-        return error
+        return Record(heading | {"error": exits.problem_of(error)})
 
 
-def _as_json(found: Statistics | TensorsideError) -> dict[str, Any]:
-    if isinstance(found, TensorsideError):
-        return {"error": {"code": found.code, "detail": found.detail}}
-    return found
+def _numbered(lines: list[Record]) -> list[Record]:
+    for position, figures in enumerate(lines):
+        figures["position"] = position
+    return lines
 
 
-def _rows(
-    tensor: Tensor, found: Statistics | TensorsideError, arguments: Namespace
-) -> list[list[str]]:
-    dtype = tensor.descriptor["dtype"]
-    if tensor.descriptor["quantization"]:
-        dtype += " as real" if arguments.dequantize else " as stored"
-    part = " ".join(f"{key}={value}" for key, value in arguments.selection.items())
-    start = [tensor.name, dtype, shape_text(tensor.shape) + (part and f" [{part}]")]
-    if isinstance(found, TensorsideError):
-        return [[*start, "not loaded" if isinstance(found, NotLoaded) else found.detail]]
-    rows = [start + _figures(tensor, found)]
-    # A slice of the axis leaves its lines numbered from 0, not as in the tensor.
-    by = f"{arguments.by} #" if arguments.selection else f"{arguments.by}="
-    for position, figures in enumerate(found.get("by") or ()):
-        rows.append([f"  {by}{position}", "", "", *_figures(tensor, figures)])
-    for rank, entry in enumerate(found.get("top") or (), 1):
-        rows.append([f"  top {rank}", f"{entry.value!r} at {tensor.label(entry['index'])}"])
-    return rows
+def _arranged(lines: list[Record], arguments: Namespace) -> list[Record]:
+    """A line with no finite value to sort by needs a look too, and comes first."""
+    if arguments.sort is not None:
+        key = SORT_KEYS[arguments.sort]
+
+        def rank(figures: Record) -> float:
+            if figures.get("count") == 0:
+                return -math.inf
+            return math.inf if figures.get("min") is None else key(figures)
+
+        lines = sorted(lines, key=rank, reverse=True)
+    return lines[: arguments.limit]
 
 
-def _figures(tensor: Tensor, figures: Record) -> list[str]:
-    moments = [brief(figures[key]) for key in ("min", "max", "mean", "std")]
-    counts = (figures.get("histogram") or {}).get("counts", [])
-    zeros = share(figures.zeros, figures["count"])
-    return [*moments, zeros, _sparkline(counts), _remarks(tensor, figures)]
-
-
-def _remarks(tensor: Tensor, figures: Record) -> str:
-    odd = [f"{figures[key]:,} {word}" for key, word in _NON_FINITE.items() if figures[key]]
-    if odd:
-        return f"{', '.join(odd)}! first at {tensor.label(figures.first_nonfinite)}"
-    if figures["count"] < 2:
-        return "" if figures["count"] else "empty"
-    if figures.zeros == figures["count"]:
-        return "all zero"
-    return (
-        "constant"
-        if figures.min == figures.max and "complex" not in tensor.descriptor["dtype"]
-        else ""
-    )
-
-
-def _sparkline(counts: list[int]) -> str:
-    """Only an empty bin is blank, so that one outlier shows."""
-    bars = " ▁▂▃▄▅▆▇█" if sys.stdout.encoding.lower().startswith("utf") else " .:-=+*#@"
-    most = max(counts, default=0) or 1
-    return "".join(bars[-(-count * (len(bars) - 1) // most)] for count in counts)
+def _exit_code(tensors: Sequence[Record], arguments: Namespace) -> int:
+    if arguments.nonfinite:
+        return exits.DIFFERENT if any(map(is_suspect, tensors)) else exits.OK
+    for tensor in tensors:
+        # Among all under a prefix, a buffer that waits for its first write is nothing amiss.
+        if "error" in tensor and (arguments.names or tensor.error["code"] != "not_loaded"):
+            return exits.for_error(from_fields(tensor.error))
+    return exits.OK

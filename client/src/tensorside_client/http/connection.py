@@ -1,5 +1,6 @@
 """A service's address, and one connection to it: by TCP, TLS or the Unix socket."""
 
+import io
 import os
 import selectors
 import socket
@@ -67,7 +68,7 @@ class Address:
 class Connection:
     def __init__(self, address: Address, timeout: float | None) -> None:
         self.address, self.socket = address, address.connect(timeout)
-        self.incoming = self.socket.makefile("rb", _BUFFER_BYTES)
+        self.incoming = io.BufferedReader(self.socket.makefile("rb", 0), _BUFFER_BYTES)
         self.idle_since, self._process = 0.0, os.getpid()
         self._selector = _Selector()
         self._selector.register(self.socket, selectors.EVENT_READ)

@@ -63,10 +63,18 @@ class Download:
 
     def fill(self, buffer: memoryview) -> None:
         """With all the rest of the body, which must fit exactly."""
+        self.read_into(buffer)
+        self.check_ended()
+
+    def read_into(self, buffer: memoryview) -> None:
         while buffer and (count := self.read_some(buffer[:PIECE_BYTES])):
             buffer = buffer[count:]
-        if buffer or self.read(1):
-            raise self.foreign(b"a body that does not match its shape")
+        if buffer:
+            raise self.foreign(b"a body that is too short for its shape")
+
+    def check_ended(self) -> None:
+        if self.read(1):
+            raise self.foreign(b"a body that is too long for its shape")
 
     def lines(self) -> Iterator[bytes]:
         """Each whole line as soon as it has arrived, without its end."""
