@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from app.access.policy import GUARDED_PATHS
 from app.http.problems import CODES_BY_STATUS, MEDIA_TYPE
 from app.http.route import TensorRoute
+from app.schemas.queries import Waiting
 from app.schemas.responses import Problem
 
 Document = dict[str, Any]
@@ -37,6 +38,7 @@ TAGS = {
     "Elements": "`at(n,h,w,c)`: one point or many, in whatever order the tensor is stored.",
     "Inspect": "Find a NaN, a dead channel or a difference without downloading anything.",
     "Whole models": "Many tensors in one call, all or none.",
+    "Live tensors": "Learn of each write as it happens. Reads also take `after_version`.",
     "Raw buffers": "Every byte, padding included.",
     "Delete": "Mappings that neighbours hold stay valid, and are marked as deleted.",
     "Operate": "Probes, status and metrics.",
@@ -142,6 +144,8 @@ def _finish_operation(operation: Document, route: TensorRoute) -> None:
     if named:
         statuses.append(409)
     responses = operation["responses"] | {str(status): _error(status) for status in statuses}
+    if issubclass(route.query_model, Waiting):
+        responses["304"] = {"description": "No version above `after_version` came in time."}
     for response in responses.values():  # FastAPI adds untyped JSON to each, even to a PNG
         if response.get("content", {}).get("application/json") == {"schema": {}}:
             del response["content"]["application/json"]
@@ -183,6 +187,6 @@ def _prominence(parameter: Document) -> int:
     """What is filled in, then the axis letters, then the rest, and conditions last."""
     if len(parameter["name"]) == 1 or parameter["name"] == "index":
         return 1
-    if parameter["name"].startswith("if_"):
+    if parameter["name"].startswith("if_") or parameter["name"] in Waiting.model_fields:
         return 3
     return 0 if "example" in parameter else 2

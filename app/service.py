@@ -12,6 +12,7 @@ from app.access.policy import AccessPolicy
 from app.access.tokens import HideTokens
 from app.budget import Budget
 from app.metrics import Metrics
+from app.monitors import Monitors
 from app.preload import Preload
 from app.settings import Settings, unknown_variables
 from app.sources import open_source
@@ -60,6 +61,7 @@ class Service:
         )
         self._threads = ThreadPoolExecutor(self.budget.most_threads, "request")
         self._stopping = threading.Event()
+        self.monitors = Monitors(self.store, self._stopping)
         self._hide_tokens = HideTokens(self.access.tokens)
         for name in _ACCESS_LOGGERS:
             logging.getLogger(name).addFilter(self._hide_tokens)

@@ -19,6 +19,7 @@ class Exchange:
     permission: Permission = "read"
     status = 0  # until the response starts
     received_bytes = sent_bytes = 0
+    idle_seconds = 0.0  # spent waiting for a write, as it asked to
     abandoned = False  # the client has gone or stalled, or the request's task was cancelled
     _refused_early = False
     _watcher: asyncio.Task[None] | None = None

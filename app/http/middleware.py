@@ -89,7 +89,7 @@ def _record(exchange: Exchange, scope: Scope, seconds: float) -> None:
     known = isinstance(route, TensorRoute) and status != 405
     operation = scope["route"].name if known else OTHER_OPERATION
     moved = exchange.received_bytes, exchange.sent_bytes
-    exchange.service.metrics.record(operation, status, seconds, *moved)
+    exchange.service.metrics.record(operation, status, seconds - exchange.idle_seconds, *moved)
     if exchange.service.settings.access_log:
         target = quote(scope.get("raw_path") or scope["path"], safe="/%:@,;=+")
         if query := scope["query_string"]:

@@ -8,6 +8,7 @@ of parameters costs several point reads.
 import inspect
 import sqlite3
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -21,7 +22,8 @@ from app.http.paths import route_path, split_path
 from app.http.problems import INTERNAL_FAULT
 from app.http.query import decoded, parse_query
 from app.http.request import TensorRequest
-from app.schemas.queries import Options
+from app.http.waiting import respond_after_version
+from app.schemas.queries import Options, Waiting
 from core.cancellation import caller_is_gone
 from core.errors import PreconditionFailed, TensorError
 from core.memory import memory_account
@@ -75,7 +77,11 @@ class TensorRoute(APIRoute):
         try:
             if name is None:
                 return await self.operation(ours, query)
-            return await self.operation(ours, TensorRef(name, ours.precondition), query)
+            tensor = TensorRef(name, ours.precondition)
+            if isinstance(query, Waiting) and query.waits:
+                respond = partial(self.operation, ours, tensor, query)
+                return await respond_after_version(request.scope, tensor, query, respond)
+            return await self.operation(ours, tensor, query)
         except (OSError, sqlite3.Error) as error:
             ours.store.folder.check_in_place()
             raise shortage(error) or TensorError(INTERNAL_FAULT) from error

@@ -1,5 +1,7 @@
 """The routes, one module for each group in the documentation, in its order."""
 
-from app.routes import archives, data, inspection, operations, points, tensors
+from app.routes import archives, data, events, inspection, operations, points, tensors
 
-ROUTERS = [module.router for module in (tensors, data, points, inspection, archives, operations)]
+ROUTERS = [
+    module.router for module in (tensors, data, points, inspection, archives, events, operations)
+]

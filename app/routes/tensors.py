@@ -18,7 +18,7 @@ from app.schemas.queries import (
     ListQuery,
     PrefixQuery,
     RegisterQuery,
-    TensorOptions,
+    Waiting,
     WriteOptions,
 )
 from app.schemas.responses import Deleted, Page
@@ -83,7 +83,7 @@ async def register(request: TensorRequest, tensor: TensorRef, query: RegisterQue
     summary="Describe a tensor",
     responses=gives("Its descriptor.", json_of(Descriptor), 404),
 )
-async def describe(request: TensorRequest, tensor: TensorRef, query: TensorOptions) -> Response:
+async def describe(request: TensorRequest, tensor: TensorRef, query: Waiting) -> Response:
     """`np.ndarray(shape, dtype, mmap(path), offset, strides)` is the tensor, in any process."""
     found = await request.run(partial(describing.describe, request.store, tensor), light=True)
     stamp = Stamp(found.entry.id, found.version or 0)

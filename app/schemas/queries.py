@@ -69,6 +69,25 @@ class WriteOptions(TensorOptions):
         return Precondition(version=self.if_version, id=self.if_id)
 
 
+class Waiting(TensorOptions):
+    """Of a read that can wait for a write. The route class does the waiting."""
+
+    after_version: int | None = Field(
+        None, ge=0, description="Answer once the version is above this; 0 also awaits a new name."
+    )
+    wait: float | None = Field(
+        None, ge=0, le=300, description="Seconds until `after_version` gives 304; by default 30."
+    )
+
+    @cached_property
+    def waits(self) -> bool:
+        return self.after_version is not None or self.wait is not None
+
+    @property
+    def wait_seconds(self) -> float:
+        return 30 if self.wait is None else self.wait
+
+
 class Selecting(TensorOptions):
     selects = True
 
@@ -122,6 +141,10 @@ class PrefixQuery(Options):
     prefix: str = Field(min_length=1, examples=["model/"], description="What the names start with.")
 
 
+class EventsQuery(Options):
+    prefix: str = Field("", max_length=255, description="Only names that start with this.")
+
+
 class LoadQuery(WriteOptions, SmallFloats, Selecting):
     layout: Layout | None = Field(
         None,
@@ -145,7 +168,7 @@ class ArchiveQuery(SmallFloats):
     )
 
 
-class DataQuery(Selecting):
+class DataQuery(Waiting, Selecting):
     c: str | None = Field(None, examples=["5"], description=_SPAN)
     layout: Layout | None = Field(
         None, description="The order of the answer's axes; or their names, if the tensor has none."
@@ -156,7 +179,7 @@ class DataQuery(Selecting):
     dequantize: Dequantize = False
 
 
-class PointQuery(Pointing):
+class PointQuery(Waiting, Pointing):
     dequantize: Dequantize = False
 
 
@@ -169,7 +192,7 @@ class PointsQuery(TensorOptions):
     dequantize: Dequantize = False
 
 
-class StatsQuery(Selecting):
+class StatsQuery(Waiting, Selecting):
     layout: AxisNames = None
     dequantize: Dequantize = False
     bins: int | None = Field(None, ge=1, examples=[8], description="Add a histogram.")
@@ -189,7 +212,7 @@ class CompareQuery(SmallFloats, Selecting):
     dequantize: bool = Field(False, description="No effect: quantized sides always are.")
 
 
-class ImageQuery(Selecting):
+class ImageQuery(Waiting, Selecting):
     layout: AxisNames = None
     dequantize: Dequantize = False
     other: Other = Field(None, description="Draw the absolute error against this tensor.")

@@ -121,6 +121,8 @@ class ShortcutProtocol(BoundedProtocol):
         try:
             name = _name_in(raw_path, self.root_path)
             selection, query = parse_query(query_string, PointQuery)
+            if query.waits:
+                return None
             tensor = TensorRef(name, query.precondition)
             response = points.element_response(service.store, tensor, selection, query, False)
         except Exception:  # the long way meets it again, and knows what to do

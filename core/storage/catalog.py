@@ -18,7 +18,11 @@ type Order = Literal["name", "loaded"]
 
 _ENTRIES = "SELECT id, name, file, definition FROM tensors"
 _ROWS = "SELECT id, name, file, definition, expires, source, source_version FROM tensors"
+_LOCATIONS = "SELECT id, name, file, json_extract(definition, '$.size') FROM tensors"
 _UNDER = "name >= :prefix AND name < :prefix || char(0x10FFFF)"  # which is in no name
+_UNDER_AND_AFTER = (
+    "name >= max(:prefix, :after) AND name != :after AND name < :prefix || char(0x10FFFF)"
+)
 _AMONG = "id IN (SELECT value FROM json_each(?))"
 _BATCH_BYTES = 1 << 20  # of definitions: one with per-axis scales can be megabytes
 
@@ -35,6 +39,15 @@ class Listed(NamedTuple):
     name: str
     position: int
     definition_bytes: int
+
+
+class Location(NamedTuple):
+    """Enough to find a tensor's trailer."""
+
+    id: int
+    name: str
+    file: str
+    size_bytes: int
 
 
 class Change(NamedTuple):
@@ -102,8 +115,7 @@ class Catalog:
     ) -> list[Listed]:
         """The tensors under a prefix at one moment, after this name or position."""
         if order == "name":
-            where = "name >= max(:prefix, :after) AND name != :after"
-            where += " AND name < :prefix || char(0x10FFFF) ORDER BY name"
+            where = f"{_UNDER_AND_AFTER} ORDER BY name"
         else:
             where, after = f"{_UNDER} AND position > :after ORDER BY position", after or 0
         query = f"SELECT id, name, position, length(definition) FROM tensors WHERE {where}"
@@ -143,6 +155,23 @@ class Catalog:
     def buffers(self) -> list[tuple[str, int, int]]:
         """Each buffer's file and size, and how many tensors lie in it."""
         return self._scan("SELECT file, max(own_bytes), count(*) FROM tensors GROUP BY file")
+
+    def location(self, name: str) -> Location | None:
+        rows = self._look_up(f"{_LOCATIONS} WHERE name = ?", (name,))
+        return Location(*rows[0]) if rows else None
+
+    def locations_under(self, prefix: str, after: str, limit: int) -> list[Location]:
+        query = f"{_LOCATIONS} WHERE {_UNDER_AND_AFTER} ORDER BY name LIMIT :limit"
+        rows = self._look_up(query, {"prefix": prefix, "after": after, "limit": limit})
+        return list(map(Location._make, rows))
+
+    def locations_after(self, id: int, limit: int) -> list[Location]:
+        """Ids only rise, so these are the tensors that were registered since that one."""
+        rows = self._look_up(f"{_LOCATIONS} WHERE id > ? ORDER BY id LIMIT ?", (id, limit))
+        return list(map(Location._make, rows))
+
+    def newest_id(self) -> int:
+        return int(self._look_up("SELECT coalesce(max(id), 0) FROM tensors")[0][0])
 
     def newest_file(self) -> str | None:
         rows = self._look_up("SELECT file FROM tensors ORDER BY id DESC LIMIT 1")

@@ -12,12 +12,14 @@ from core.cancellation import check_cancelled
 from core.dtypes import Array
 from core.errors import Damaged
 from core.storage import disk
+from core.storage.buffers import futex
 from core.storage.buffers.trailer import (
     STATUS,
     STATUS_AT,
     TRAILER_BYTES,
     TURNSTILE,
     TURNSTILE_AT,
+    VERSION_AT,
     WRITING,
     Status,
     parse_trailer,
@@ -96,6 +98,10 @@ class BufferFile:
     def set_status(self, fd: int, status: Status) -> None:
         """One system call, which a kill cannot split."""
         disk.write_at(fd, STATUS.pack(*status), self._trailer + STATUS_AT)
+
+    def wake_neighbours(self) -> None:
+        """After a write or a delete, once the lock is free for them."""
+        futex.wake(self.map, self._trailer + VERSION_AT)
 
     def write(self, target: TensorInfo, values: Array, in_memory: bool) -> None:
         if target.nbytes >= max(_LARGE_WRITE_BYTES, target.size_bytes // 16):

@@ -122,6 +122,7 @@ class Recovery:
             self.finish(journal, step, buffer, fd, committed)
         finally:
             buffer.unlock(fd)
+        buffer.wake_neighbours()
 
     def _take_over(self, journal: Journal, timeout: Callable[[], Timeout]) -> None:
         intent = journal.read_intent()

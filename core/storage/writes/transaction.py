@@ -193,7 +193,9 @@ class Transaction:
             except OSError as error:
                 raise Unfinished(error) from error
             self._completed = True
-            return Description(entry, version, "ready", os.fstat(lock.fd).st_mtime, expires)
+            modified = os.fstat(lock.fd).st_mtime
+        lock.tensor.buffer.wake_neighbours()
+        return Description(entry, version, "ready", modified, expires)
 
     def _commit_by_catalog(
         self, entries: list[Entry], dropped: list[Entry], renewal: Renewal, expired_by: float | None

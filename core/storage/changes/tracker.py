@@ -1,0 +1,123 @@
+"""The last known version of each tensor that someone cares about, and finding out what differs."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from core.errors import Damaged
+from core.storage.buffers.file import peek_status
+from core.storage.buffers.trailer import DELETED, Status
+from core.storage.catalog import Catalog, Location
+from core.storage.folder import DataFolder
+
+
+class TensorChange(NamedTuple):
+    """`version` is 0 for a tensor with no contents yet, and None for a damaged one."""
+
+    name: str
+    id: int
+    version: int | None
+    deleted: bool = False
+
+
+class _Buffer:
+    __slots__ = ("ids", "path", "removals", "size_bytes", "status")
+
+    def __init__(self, path: str, size_bytes: int) -> None:
+        self.path, self.size_bytes = path, size_bytes
+        self.ids: dict[str, int] = {}  # of its tensors, by name
+        self.status: Status | None = None  # as last reported
+        self.removals = 0  # the count at which its sub-tensors were all in the catalog
+
+
+class Tracker:
+    """It takes no lock and maps nothing. Looking at a file that has not changed does no harm."""
+
+    def __init__(
+        self, folder: DataFolder, catalog: Catalog, report: Callable[[TensorChange], None]
+    ) -> None:
+        self._folder, self._catalog, self._report = folder, catalog, report
+        self.latest: dict[str, TensorChange] = {}
+        self.file_of: dict[str, str] = {}
+        self.buffers: dict[str, _Buffer] = {}
+
+    def refresh(self, name: str) -> None:
+        """Track whichever tensor has this name now."""
+        self.track(self._locate([name]))
+
+    def track(self, locations: Iterable[Location]) -> None:
+        files = {}
+        for id, name, file, size_bytes in locations:
+            if self.file_of.get(name) != file:
+                self._leave_buffer(name)
+                self.file_of[name] = file
+            if file not in self.buffers:
+                self.buffers[file] = _Buffer(self._folder.buffer_path(file), size_bytes)
+            buffer = files[file] = self.buffers[file]
+            if buffer.ids.get(name) != id:
+                buffer.ids[name], buffer.status, buffer.removals = id, None, 0
+        for file in files:
+            self.look(file)
+
+    def forget(self, name: str) -> None:
+        self._leave_buffer(name)
+        self.latest.pop(name, None)
+
+    def look(self, file: str) -> bool:
+        """Report what has happened to this buffer's tensors. Says whether its version rose."""
+        if (buffer := self.buffers.get(file)) is None:
+            return False
+        before = buffer.status
+        try:
+            status = peek_status(buffer.path, buffer.size_bytes)
+        except Damaged:
+            status = None
+        if status is not None and status == before:
+            return False
+        successors = []
+        # The catalog is asked after the trailer, so no later version is taken for a deleted one's.
+        if status is None or status.state & DELETED or status.removals != buffer.removals:
+            gone = self._catalog.deleted(list(buffer.ids.values()))
+            names = [name for name, id in buffer.ids.items() if id in gone]
+            successors = self._locate(names)
+            for name in names:
+                self._leave_buffer(name)
+        for name, id in buffer.ids.items():
+            self._update(TensorChange(name, id, status.version if status else None))
+        buffer.status, buffer.removals = status, status.removals if status else 0
+        self.track(successors)
+        return bool(status and before and status.version > before.version)
+
+    def touch(self, file: str) -> None:
+        """For a writer that did not: it dates the write, and tells the other workers."""
+        with suppress(OSError):
+            os.utime(self._folder.buffer_path(file))
+
+    def _locate(self, names: list[str]) -> list[Location]:
+        """A name that is no longer there is reported as deleted."""
+        found = []
+        for name in names:
+            if location := self._catalog.location(name):
+                found.append(location)
+            elif last := self.latest.get(name):
+                self.forget(name)
+                self._report(last._replace(deleted=True))
+        return found
+
+    def _update(self, change: TensorChange) -> None:
+        last = self.latest.get(change.name)
+        if change == last:
+            return
+        self.latest[change.name] = change
+        # A replace goes on from the old version; after a delete, versions start again.
+        if last and last.id != change.id and (change.version or 0) <= (last.version or 0):
+            self._report(last._replace(deleted=True))
+        self._report(change)
+
+    def _leave_buffer(self, name: str) -> None:
+        if file := self.file_of.pop(name, None):
+            ids = self.buffers[file].ids
+            ids.pop(name, None)
+            if not ids:
+                del self.buffers[file]
