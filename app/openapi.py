@@ -37,6 +37,7 @@ TAGS = {
     "Load and download": "Whole tensors or parts of them, as `.npy`.",
     "Elements": "`at(n,h,w,c)`: one point or many, in whatever order the tensor is stored.",
     "Inspect": "Find a NaN, a dead channel or a difference without downloading anything.",
+    "Features": "Rows by id, vectors at keypoints and pooling, each in one request.",
     "Whole models": "Many tensors in one call, all or none.",
     "Live tensors": "Learn of each write as it happens. Reads also take `after_version`.",
     "Raw buffers": "Every byte, padding included.",
@@ -47,6 +48,10 @@ BYTES = {"schema": {"type": "string", "format": "binary"}}
 STAMP_HEADERS = {
     "Tensor-Id": {"schema": {"type": "integer"}, "description": "Of the tensor that was read."},
     "Tensor-Version": {"schema": {"type": "integer"}, "description": "The one read."},
+}
+ARRAY_HEADERS = STAMP_HEADERS | {
+    "Tensor-Dtype": {"schema": {"type": "string"}, "description": "A `.npy` has no name for some."},
+    "Tensor-Shape": {"schema": {"type": "string"}, "description": "Lengths, between commas."},
 }
 
 _FORM = {"schema": {"type": "object", "properties": {"file": BYTES["schema"]}}}

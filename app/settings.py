@@ -86,7 +86,10 @@ class Settings(BaseSettings):
     )
     max_json_bytes: Bytes = Field(ByteSize(Limits.json_bytes), description="a JSON body")
     max_json_values: Count = Field(Limits.json_values, description="values in a JSON answer")
-    max_points: Count = Field(Limits.points, description="points in one binary POST …/at")
+    max_points: Count = Field(Limits.points, description="points in one binary request")
+    max_feature_bytes: Bytes = Field(
+        ByteSize(Limits.feature_bytes), description="the rows of a gather, scatter or reduce"
+    )
     max_members: Count = Field(Limits.members, description="members of an archive")
     max_entries: Count = Field(Limits.entries, description="bins, top and entries of by")
     max_pixels: Count = Field(Limits.pixels, description="pixels of an image")

@@ -17,6 +17,7 @@ class Limits:
     json_bytes: int = 8 << 20
     json_values: int = 1_000_000
     points: int = 16_000_000
+    feature_bytes: int = 2 << 30
     members: int = 100_000
     entries: int = 65_536
     pixels: int = 16_000_000

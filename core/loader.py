@@ -14,8 +14,9 @@ import numpy as np
 
 from core.blocks import Block, block_shape, blocks, box, copy
 from core.casting import cast, check_plain_cast, is_plain_cast
-from core.dtypes import SMALL_FLOATS, Array, Dtype, as_bytes, is_float
-from core.errors import DtypeMismatch, InvalidRequest, UnsupportedDtype
+from core.conversion import check_conversion
+from core.dtypes import SMALL_FLOATS, Array, Dtype, as_bytes
+from core.errors import DtypeMismatch, UnsupportedDtype
 from core.formats.array_file import ArrayFile
 from core.formats.npy import open_npy
 from core.formats.stream import Stream
@@ -110,7 +111,7 @@ def plan_load(file: ArrayFile, tensor: TensorInfo, options: LoadOptions) -> Payl
         )
     if not options.selection.is_everything:
         tensor = tensor.select(options.selection.picks(tensor))
-    _check_dtypes(dtype, tensor, options)
+    check_conversion(dtype, tensor, options.cast, options.quantize)
     if options.dtype is not None and options.dtype not in (tensor.dtype, dtype):
         raise DtypeMismatch(f"dtype={options.dtype} is not {tensor.name}'s {tensor.dtype}")
     target = fitted(tensor, file.shape, options.layout, _OR_REPLACE)
@@ -150,36 +151,6 @@ def element_dtype(
 
 def is_void(dtype: Dtype) -> bool:
     return dtype.type is np.void
-
-
-def _check_dtypes(dtype: Dtype, tensor: TensorInfo, options: LoadOptions) -> None:
-    if options.quantize and tensor.quantization is None:
-        raise InvalidRequest(
-            f"{tensor.name} has no quantization", "{quantize} needs a tensor registered with one"
-        )
-    if options.quantize and not is_float(dtype):
-        raise DtypeMismatch(f"the file holds {dtype.name}", "{quantize} takes floats")
-    if dtype == tensor.dtype or options.cast or options.quantize:
-        return
-    if dtype.newbyteorder("<") != tensor.dtype:
-        raise DtypeMismatch(
-            f"the file holds {dtype.name}, but {tensor.name} is {tensor.dtype}",
-            _conversion_hint(dtype, tensor),
-        )
-
-
-def _conversion_hint(dtype: Dtype, tensor: TensorInfo) -> str:
-    if tensor.quantization and is_float(dtype):
-        return "add {quantize} to convert it"
-    if dtype.kind in "iu" and is_float(tensor.dtype) and dtype.itemsize == tensor.dtype.itemsize:
-        if tensor.dtype not in SMALL_FLOATS:
-            as_bits = f"save the array's view as {tensor.dtype}"
-        elif dtype.kind == "u":
-            as_bits = f"add {term('dtype', tensor.dtype)}"
-        else:
-            as_bits = f"save its view as u{dtype.name}, and add {term('dtype', tensor.dtype)}"
-        return f"if those are bit patterns, {as_bits}; only if they are numbers, add {{cast}}"
-    return "add {cast} to convert it"
 
 
 class NumPyBinLoader:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, Literal
 
 import numpy as np
@@ -47,6 +47,10 @@ class Reader:
     def dtype(self) -> Dtype:
         return np.dtype(np.float32) if self._quantization else self.info.dtype
 
+    @property
+    def dequantizes(self) -> bool:
+        return self._quantization is not None
+
     def at(self, *coordinates: int, **by_name: int) -> Number:
         """at(n, h, w, c) or at(h, w, c), whatever the stored order; or any axes by name."""
         if self._positional is not None and len(coordinates) == 4 and not by_name:
@@ -84,7 +88,7 @@ class Reader:
         """
         rows, axes = _rows_and_axes(self.info, points, axes)
         options = GatherOptions(axes, Selection(selection), interpolate, outside)
-        gather = Gather(self.info, rows, options, self._quantization is not None)
+        gather = Gather(self.info, rows, options, self.dequantizes)
         return gather.into(np.empty(gather.shape, gather.dtype), self.buffer)
 
     def reduce(self, op: Op, over: Axes | None = None, **selection: Item) -> Array:
@@ -105,7 +109,7 @@ class Reader:
         """A reader of other elements of the same buffer."""
         if info is self.info:
             return self
-        return Reader(info, self.buffer, self._quantization is not None)
+        return Reader(info, self.buffer, self.dequantizes)
 
     def named(self, layout: str | None) -> Reader:
         """`layout` names the axes, if the tensor has no names of its own."""
@@ -118,11 +122,15 @@ class Reader:
         """A part, with its axes in `layout`'s order. Axes that the selection picks stay gone."""
         whole = named(self.info, layout)
         part = whole if selection.is_everything else whole.select(selection.picks(whole))
-        if layout is not None and self.info.layout is not None:
-            picked = set(self.info.layout).union(map(str.upper, selection.named))
-            picked -= set(part.layout or "")
-            part = arranged(part, "".join(letter for letter in layout if letter not in picked))
-        return self.over(part)
+        if layout is None or self.info.layout is None:
+            return self.over(part)
+        return self.over(part).arranged(layout, gone={*self.info.layout, *selection.letters})
+
+    def arranged(self, layout: str, gone: Set[str]) -> Reader:
+        """The axes in `layout`'s order. One that is missing gets length 1, unless it is `gone`."""
+        own = self.info.layout or ""
+        letters = [letter for letter in layout if letter in own or letter not in gone]
+        return self.over(arranged(self.info, "".join(letters)))
 
     def _point(self, coordinates: Sequence[int], by_name: Mapping[str, int]) -> tuple[int, ...]:
         if len(coordinates) not in _POSITIONAL_AXES or (coordinates and by_name):
@@ -162,7 +170,7 @@ class View(Reader):
         check_writable(self.info, self.info.may_overlap)
         check_buffer_writable(self._array)
         rows, axes = _rows_and_axes(self.info, points, axes)
-        quantize = quantize or self._quantization is not None
+        quantize = quantize or self.dequantizes
         if not isinstance(values, np.ndarray):
             values = from_lists(values, np.dtype(np.float64) if quantize else self.dtype)
         options = ScatterOptions(axes, Selection(selection), cast, quantize)

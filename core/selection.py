@@ -27,6 +27,11 @@ class Selection:
     def is_everything(self) -> bool:
         return not self.named and self.index is None
 
+    @property
+    def letters(self) -> set[str]:
+        """Of the axes that are chosen by name, as a layout spells them."""
+        return set(map(str.upper, self.named))
+
     def picks(self, info: TensorInfo) -> Picks:
         """NumPy's basic indexing: an axis left out is taken whole, and -1 is the last."""
         picks: list[int | range] = []

@@ -14,7 +14,7 @@ from core.errors import InvalidRequest
 from core.formats.stream import Stream
 from core.precondition import Precondition
 from core.selection import Selection
-from core.storage.buffers.waiting import WouldWait
+from core.storage.buffers.waiting import QUICK_BYTES, WouldWait
 
 LIGHT_BODY_BYTES = 64 << 10
 
@@ -34,6 +34,11 @@ class TensorRequest:
     @cached_property
     def body(self) -> Body:
         return Body(self._request, self.exchange)
+
+    @property
+    def quick_write_bytes(self) -> int:
+        """For `consume`. A write to a disk waits for its syncs, however small it is."""
+        return QUICK_BYTES if self.store.in_memory else -1
 
     async def run[T](self, work: Callable[[bool], T], *, light: bool = False) -> T:
         """Try `work(wait=False)` on the event loop, which saves two thread switches."""

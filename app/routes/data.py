@@ -6,11 +6,11 @@ from functools import partial
 from fastapi import APIRouter
 
 from app.http.download import array_response
-from app.http.json_text import check_json_values, json_values
 from app.http.request import TensorRequest
-from app.http.responses import Response, json_response
+from app.http.responses import Response
+from app.http.results import check_json_response, json_array_response
 from app.http.route import TensorRoute
-from app.openapi import BYTES, STAMP_HEADERS, gives, json_of, takes
+from app.openapi import ARRAY_HEADERS, BYTES, STAMP_HEADERS, gives, json_of, takes
 from app.routes.tensors import descriptor_response
 from app.schemas.descriptor import Descriptor
 from app.schemas.queries import (
@@ -20,33 +20,26 @@ from app.schemas.queries import (
     WriteOptions,
 )
 from app.schemas.responses import Data
-from core.dtypes import NAMES
-from core.formats.npy import open_npy
 from core.formats.stream import Stream
 from core.loader import LoadOptions
 from core.operations import writing
 from core.operations.reading import lock_buffer, lock_part
 from core.precondition import TensorRef
-from core.reader import Reader
-from core.storage.buffers.waiting import QUICK_BYTES, WouldWait, is_quick
-from core.storage.entry import Description, Stamp
-from core.storage.writes.loading import Load, Terms
+from core.storage.buffers.waiting import WouldWait, is_quick
+from core.storage.entry import Description
 
 router = APIRouter(prefix="/v1/tensors/{name}", route_class=TensorRoute)
 
-_QUICK_JSON_VALUES = 20_000
 _BINARY = {"application/octet-stream": BYTES}
-_HEADERS = STAMP_HEADERS | {
-    "Tensor-Dtype": {"schema": {"type": "string"}, "description": "A `.npy` has no name for some."},
-    "Tensor-Shape": {"schema": {"type": "string"}, "description": "Lengths, between commas."},
-}
 
 
 @router.put(
     "/data",
     tags=["Load and download"],
-    summary="Load a .npy file",
-    openapi_extra=takes("The file: try `examples/conv1.npy`.", required=False),
+    summary="Load a .npy file, raw bytes or JSON",
+    openapi_extra=takes(
+        "The file, in the `format` given: try `examples/conv1.npy`.", required=False
+    ),
     responses=gives("Loaded.", json_of(Descriptor), 400, 404, 409, 413, 507)
     | {
         201: {
@@ -58,7 +51,7 @@ _HEADERS = STAMP_HEADERS | {
 async def load(request: TensorRequest, tensor: TensorRef, query: LoadQuery) -> Response:
     """The values are those that `np.load` gives. It is all or nothing; with a selection, only
     that part is written. A name that is not registered is registered from the file's header."""
-    store, terms = request.store, Terms(tensor.precondition)
+    store = request.store
     options = LoadOptions(
         selection=request.selection,
         layout=query.layout,
@@ -66,14 +59,14 @@ async def load(request: TensorRequest, tensor: TensorRef, query: LoadQuery) -> R
         cast=query.cast,
         quantize=query.quantize,
         replace=query.replace,
+        quantization=query.quantization,
     )
 
     def work(stream: Stream, wait: bool) -> Description:
-        file = open_npy(stream, store.limits)
-        return store.load(Load(tensor.name, file, options, terms), query.ttl, wait)
+        return writing.load(store, tensor, stream, query.body, options, query.ttl, wait)
 
     if (path := query.source) is None:
-        written = await request.consume(work, _quick_bytes(request), light=True)
+        written = await request.consume(work, request.quick_write_bytes, light=True)
         return descriptor_response(request, written)
     source = await request.source()
 
@@ -88,7 +81,7 @@ async def load(request: TensorRequest, tensor: TensorRef, query: LoadQuery) -> R
     "/data",
     tags=["Load and download"],
     summary="Read the tensor, or a part",
-    responses=gives("In C order.", _BINARY | json_of(Data), 404, 409, 413, headers=_HEADERS),
+    responses=gives("In C order.", _BINARY | json_of(Data), 404, 409, 413, headers=ARRAY_HEADERS),
 )
 async def read(request: TensorRequest, tensor: TensorRef, query: DataQuery) -> Response:
     """Choose elements by axis name or by `index`; an axis left out is taken whole."""
@@ -107,12 +100,10 @@ async def read(request: TensorRequest, tensor: TensorRef, query: DataQuery) -> R
             keep.enter_context(lock)
             if query.format != "json":
                 return array_response(part, lock.stamp, keep, npy=query.format == "npy", lock=lock)
-            check_json_values(
-                part.shape, store.limits, "select fewer, or read a .npy: {format=npy}"
-            )
-            if not wait and (part.info.count > _QUICK_JSON_VALUES or not is_quick(part.info)):
+            check_json_response(part.shape, store.limits, wait)
+            if not wait and not is_quick(part.info):
                 raise WouldWait
-            return _as_json(part, lock.stamp)
+            return json_array_response(part, lock.stamp)
 
     return await request.run(work)
 
@@ -145,16 +136,5 @@ async def read_buffer(request: TensorRequest, tensor: TensorRef, query: TensorOp
 async def write_buffer(request: TensorRequest, tensor: TensorRef, query: WriteOptions) -> Response:
     """The one way to write a tensor whose elements overlap. Not for sub-tensors."""
     work = partial(writing.write_buffer, request.store, tensor)
-    written = await request.consume(work, _quick_bytes(request), light=True)
+    written = await request.consume(work, request.quick_write_bytes, light=True)
     return descriptor_response(request, written)
-
-
-def _quick_bytes(request: TensorRequest) -> int:
-    """A write to a disk waits for its syncs, however small it is."""
-    return QUICK_BYTES if request.store.in_memory else -1
-
-
-def _as_json(part: Reader, stamp: Stamp) -> Response:
-    described = {"dtype": NAMES[part.dtype], "shape": part.shape}
-    values = json_values(part.array())
-    return json_response({**described, "values": values, "version": stamp.version}, stamp)

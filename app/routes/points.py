@@ -3,40 +3,35 @@
 from contextlib import ExitStack
 from functools import partial
 
-import numpy as np
 from fastapi import APIRouter
 
 from app.http.download import array_response
-from app.http.json_text import check_json_values, json_values, read_json
+from app.http.json_text import check_json_values, json_values
 from app.http.query import validated
 from app.http.request import TensorRequest
 from app.http.responses import Response, json_response
 from app.http.route import TensorRoute, changes_nothing
 from app.openapi import BYTES, STAMP_HEADERS, gives, json_of, takes
 from app.schemas.bodies import NewValue, Points
-from app.schemas.coordinates import coordinates
+from app.schemas.coordinates import points_of
 from app.schemas.queries import (
     PointQuery,
     PointsQuery,
     WritePointQuery,
 )
 from app.schemas.responses import Element, Elements
-from core.definition import define
+from core.formats.json_text import QUICK_JSON_BYTES, read_json
 from core.formats.npy import MAGIC, open_npy
 from core.formats.stream import Stream
-from core.operations import reading
-from core.operations.describing import describe
+from core.operations import features, reading
 from core.operations.writing import write_element
-from core.points import columns_by_name, gather_rows, read_points
 from core.precondition import TensorRef
-from core.reader import Reader
 from core.selection import Selection
 from core.storage import Store
 from core.values import spelled
 
 router = APIRouter(prefix="/v1/tensors/{name}/at", tags=["Elements"], route_class=TensorRoute)
 
-_QUICK_BODY_BYTES = 16 << 10
 _POINTS = json_of(
     Points,
     by_name={"n": 0, "h": [3, 3, 15], "w": [4, 5, 15], "c": [5, 5, 7]},
@@ -84,36 +79,32 @@ async def at_many(request: TensorRequest, tensor: TensorRef, query: PointsQuery)
     """All of them come from one version."""
     store = request.store
 
-    def from_npy(stream: Stream, wait: bool) -> Response:
+    def work(stream: Stream, wait: bool) -> Response:
         with ExitStack() as keep:
             scratch = keep.enter_context(store.scratch(wait))
-            file, info = open_npy(stream, store.limits), describe(store, tensor, wait).entry.info
-            points = read_points(file, info, store.limits, scratch.empty)
-            with store.read(tensor.name, wait, tensor.precondition) as lock:
-                reader = reading.point_reader(lock.tensor.reader, query.layout, query.dequantize)
-                gather_rows(reader, points, values := scratch.empty((len(points),), reader.dtype))
-            found = Reader(define(values.dtype, values.shape, name=tensor.name), values)
-            return array_response(found, lock.stamp, keep, npy=True)
-
-    def from_json(stream: Stream, wait: bool) -> Response:
-        lists = coordinates(read_json(stream, store.limits))
-        for column in lists.values():
-            check_json_values(column.shape[:1], store.limits, "send the points as a .npy")
-        with store.read(tensor.name, wait, tensor.precondition) as lock:
-            reader = reading.point_reader(lock.tensor.reader, query.layout, query.dequantize)
-            if (rows := lists.get("index")) is None:
-                values = reader.gather(columns_by_name(reader.info, lists))
+            axes = query.axes
+            if is_npy := stream.peek(len(MAGIC)) == MAGIC:
+                file = open_npy(stream, store.limits)
+                points = features.read_points(file, store.limits, scratch.empty)
             else:
-                rows = rows if len(rows) else rows.reshape(0, len(reader.shape))
-                gather_rows(reader, rows, values := np.empty(len(rows), reader.dtype))
-        return json_response(
-            {"values": json_values(values), "version": lock.status.version}, lock.stamp
-        )
+                points, axes = points_of(read_json(stream, store.limits), axes)
+                check_json_values(points.shape[:1], store.limits, "send the points as a .npy")
+            found, stamp = features.gather_elements(
+                store,
+                tensor,
+                points,
+                axes,
+                scratch.empty,
+                layout=query.layout,
+                dequantize=query.dequantize,
+                wait=wait,
+            )
+            if is_npy:
+                return array_response(found, stamp, keep, npy=True)
+            values = json_values(found.array())
+            return json_response({"values": values, "version": stamp.version}, stamp)
 
-    def work(stream: Stream, wait: bool) -> Response:
-        return (from_npy if stream.peek(len(MAGIC)) == MAGIC else from_json)(stream, wait)
-
-    return await request.consume(work, _QUICK_BODY_BYTES)
+    return await request.consume(work, QUICK_JSON_BYTES)
 
 
 @router.put(
@@ -134,7 +125,7 @@ async def write_at(request: TensorRequest, tensor: TensorRef, query: WritePointQ
             write_element(store, tensor, request.selection, value, layout=query.layout, wait=wait)
         )
 
-    return await request.consume(work, _QUICK_BODY_BYTES, light=True)
+    return await request.consume(work, QUICK_JSON_BYTES, light=True)
 
 
 def _element(element: reading.Element) -> Response:

@@ -5,7 +5,6 @@ from functools import partial
 
 from fastapi import APIRouter
 
-from app.http.json_text import read_json
 from app.http.query import validated
 from app.http.request import TensorRequest
 from app.http.responses import Response, dumps, json_response
@@ -25,6 +24,7 @@ from app.schemas.responses import Deleted, Page
 from core.definition import define, resolve_padding
 from core.dtypes import parse_dtype
 from core.errors import InvalidRequest
+from core.formats.json_text import read_json
 from core.formats.npy import MAGIC
 from core.formats.stream import Stream
 from core.layout import parse_layout

@@ -1,14 +1,17 @@
 """Query parameters. A field's example is what Swagger UI fills in."""
 
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from app.png import Colormap
 from core.dtypes import Dtype, parse_dtype
+from core.errors import InvalidRequest
+from core.formats.bodies import BodyOptions, Format, parse_shape
 from core.layout import parse_layout
 from core.precondition import ALWAYS, Precondition
+from core.quantization import Quantization, Rounding
 from core.storage.catalog import Order
 
 Layout = Annotated[
@@ -126,6 +129,41 @@ class SmallFloats(Options):
         return None if self.dtype is None else parse_dtype(self.dtype)
 
 
+class BodyQuery(SmallFloats):
+    """Of a request whose body is one array."""
+
+    format: Format = Field(
+        "npy",
+        description="The body's: `raw` is C order and little-endian; `json` is nested lists, or "
+        "the object that a read gives.",
+    )
+    dtype: str | None = Field(
+        None,
+        description="What raw bytes or JSON hold; by default, the tensor's dtype. "
+        "Also what a `V2` or `V1` file holds: `bfloat16`, or a float8 type.",
+    )
+    shape: str | None = Field(
+        None, description="Of raw bytes, as `1,224,224,3`; by default, that of the selected part."
+    )
+    scale: Finite | None = Field(
+        None, gt=0, description="The quantization of an integer body, or of a new name."
+    )
+    zero_point: int | None = Field(None, description="Goes with `scale`; 0 if left out.")
+    rounding: Rounding | None = Field(None, description="Goes with `scale`; `away` if left out.")
+
+    @cached_property
+    def body(self) -> BodyOptions:
+        return BodyOptions(self.format, None if self.shape is None else parse_shape(self.shape))
+
+    @cached_property
+    def quantization(self) -> Quantization | None:
+        if self.scale is not None:
+            return Quantization.of(self.scale, self.zero_point, None, self.rounding or "away")
+        if self.zero_point is not None or self.rounding is not None:
+            raise InvalidRequest("a quantization needs a scale", "give {scale=} too")
+        return None
+
+
 class ListQuery(Options):
     prefix: str = Field("", description="Only names that start with this.")
     order: Order = Field("name", description="`loaded` is the order of first registration.")
@@ -145,7 +183,7 @@ class EventsQuery(Options):
     prefix: str = Field("", max_length=255, description="Only names that start with this.")
 
 
-class LoadQuery(WriteOptions, SmallFloats, Selecting):
+class LoadQuery(WriteOptions, BodyQuery, Selecting):
     layout: Layout | None = Field(
         None,
         description="The order of the *file's* axes; by default the tensor's. A new name takes it.",
@@ -173,7 +211,7 @@ class DataQuery(Waiting, Selecting):
     layout: Layout | None = Field(
         None, description="The order of the answer's axes; or their names, if the tensor has none."
     )
-    format: Literal["npy", "raw", "json"] = Field(
+    format: Format = Field(
         "npy", examples=["json"], description="`raw` is the `.npy` without its header."
     )
     dequantize: Dequantize = False
@@ -188,6 +226,9 @@ class WritePointQuery(WriteOptions, Pointing):
 
 
 class PointsQuery(TensorOptions):
+    axes: str | None = Field(
+        None, description="The axes of the points' columns, as `hwc`; by default, the stored order."
+    )
     layout: AxisNames = None
     dequantize: Dequantize = False
 

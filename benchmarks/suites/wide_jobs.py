@@ -18,7 +18,6 @@ from core.inspection.comparison import compare
 from core.inspection.part import Part
 from core.inspection.statistics import summarize
 from core.limits import Limits
-from core.points import gather_rows
 from tensorside_client import Client
 
 
@@ -104,13 +103,13 @@ class Jobs:
     def _points(self) -> Iterator[Job]:
         rows = np.random.default_rng(1).integers(self._array.shape, size=(100_000, 4))
         expected, body = self._array[tuple(rows.T)], npy_pieces(rows)
-        right, found = partial(_same, expected), np.empty_like(expected)
+        right = partial(_same, expected)
         ways = {
-            "core": Work(partial(gather_rows, self._reader, rows, found), lambda _: right(found)),
+            "core": Work(partial(self._reader.gather, rows, range(4)), right),
             "HTTP": Work(lambda: elements(self._http("POST", "/at", body), expected), right),
             "client": Work(partial(self._tensor.at, index=rows), right),
         }
-        yield Job("100,000 points", lambda: self._array[tuple(rows.T)], ways, body, found.nbytes)
+        yield Job("100,000 points", lambda: self._array[tuple(rows.T)], ways, body, expected.nbytes)
 
         text = orjson.dumps(dict(zip("nhwc", rows.T.tolist(), strict=True)))
 

@@ -1,5 +1,6 @@
 """Gather: reading at points on some axes, with the other axes taken whole."""
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -49,6 +50,8 @@ class Gather:
         if self._interpolates:
             interpolation.check_axes(self._split)
             self.dtype = interpolation.result_dtype(tensor.dtype)
+        neighbours = 2 ** len(self._split.named) if self._interpolates else 1
+        self.elements_read = math.prod(self.shape) * neighbours
         if self._outside == "zero" and self.dtype == FLOAT8_E8M0:
             raise InvalidRequest(f"{self.dtype} has no zero", "use {outside=clamp}")
 

@@ -8,8 +8,8 @@ import numpy as np
 from core.cancellation import check_cancelled
 from core.dtypes import Array, is_float
 from core.errors import DtypeMismatch, InvalidRequest, OutOfBounds
-from core.features.axes import Split, find_axes
-from core.selection import not_a_point, only_one_image, outside
+from core.features.axes import Axes, Split, find_axes
+from core.selection import Selection, label_of, not_a_point, only_one_image, outside
 from core.tensor import TensorInfo
 
 type Outside = Literal["clamp", "zero"]
@@ -24,12 +24,11 @@ def checked_points(points: Array, split: Split, fractions: bool = False) -> Arra
     if points.ndim == 1 and (axes == 1 or not len(points)):
         points = points.reshape(len(points), axes)
     if points.ndim != 2 or points.shape[1] != axes:
-        wanted = "one axis is named, so the points must have shape (points,) or"
-        if axes != 1:
-            wanted = f"{axes} axes are named, so the points must have shape"
+        labels = ["n" if axis is None else label_of(split.tensor, axis) for axis in split.named]
         raise InvalidRequest(
-            f"{split.tensor.name} has shape {split.tensor.shape}, of which {wanted} "
-            f"(points, {axes}); got {points.shape}"
+            f"{split.tensor.name} has shape {split.tensor.shape}, so points on its axes "
+            f"({', '.join(labels)}) must have shape (points, {axes}); got {points.shape}",
+            "name other axes with {axes=}" if split.rest else None,
         )
     if points.size and not (points.dtype.kind in "iu" or (fractions and is_float(points.dtype))):
         wanted = "real numbers" if fractions else "integers"
@@ -37,19 +36,26 @@ def checked_points(points: Array, split: Split, fractions: bool = False) -> Arra
     return points
 
 
-def points_by_name(tensor: TensorInfo, coordinates: Mapping[str, Array]) -> tuple[Array, str]:
-    """Points on every axis, and their letters. A single number repeats, and n defaults to 0."""
-    counts = {len(column) for column in coordinates.values() if column.ndim}
+def side_by_side(columns: Mapping[str, Array]) -> Array:
+    """Points, from a list of coordinates for each axis. A single number repeats."""
+    counts = {column.shape for column in columns.values() if column.ndim}
     if len(counts) > 1:
-        lengths = ", ".join(f"{key}: {column.size}" for key, column in coordinates.items())
+        lengths = ", ".join(f"{key}: {column.size}" for key, column in columns.items())
         raise InvalidRequest(f"the lists of coordinates must be equally long; got {lengths}")
-    if "n" not in coordinates and "N" in (tensor.layout or ""):
-        coordinates = {**coordinates, "n": np.array(0)}
-    letters = "".join(coordinates)
-    for axis in set(range(len(tensor.shape))).difference(find_axes(tensor, letters)):
-        raise not_a_point(tensor, axis)
-    count = counts.pop() if counts else 1
-    return np.stack([np.broadcast_to(column, count) for column in coordinates.values()]).T, letters
+    shape = counts.pop() if counts else (1,)
+    return np.stack([np.broadcast_to(column, shape) for column in columns.values()]).T
+
+
+def every_axis(tensor: TensorInfo, axes: Axes | None) -> tuple[Axes, Selection]:
+    """For points that are single elements: by default in stored order. Only n may be left out."""
+    rank = len(tensor.shape)
+    if axes is None:
+        return range(rank), Selection()
+    missing = sorted(set(range(rank)).difference(find_axes(tensor, axes)))
+    for axis in missing:
+        if not tensor.layout or tensor.layout[axis] != "N":
+            raise not_a_point(tensor, axis)
+    return axes, Selection({"n": 0} if missing else {})
 
 
 def batches(points: Array) -> Iterator[slice]:

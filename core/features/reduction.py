@@ -37,7 +37,7 @@ class Reduction:
         self.shape = split.rest_shape
         self.dtype = _result_dtype(tensor, op)
         self.layout = tensor.layout and "".join(tensor.layout[axis] for axis in split.rest)
-        self.elements_read = split.part.count
+        self.part = split.part
         self._count = math.prod(split.named_shape)
         if op == "argmax" and len(split.named) != 1:
             raise InvalidRequest(

@@ -46,6 +46,11 @@ class ArrayFile:
         self.finish()
         return stored
 
+    def read_array(self, empty: Allocator) -> Array:
+        """As `np.load` gives it."""
+        stored = self.read_all(empty)
+        return stored.T if self.fortran_order else stored
+
     def finish(self) -> None:
         if self.ends_stream and self.stream.read(1):
             self.stream.skip(_MOST_SURPLUS_TO_COUNT)

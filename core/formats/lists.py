@@ -14,7 +14,7 @@ import numpy as np
 from core.casting import cast
 from core.conversion import first_refused
 from core.dtypes import Array, Dtype
-from core.errors import InvalidRequest, TensorError, ValueOutOfRange, quoted
+from core.errors import InvalidRequest, OutOfBounds, TensorError, ValueOutOfRange, quoted
 from core.limits import MAX_RANK
 from core.tensor import Shape
 from core.values import Rounded, element
@@ -24,7 +24,7 @@ _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 _SEQUENCES = frozenset({list, tuple})
 
 
-def flattened(nested: Any, label: str) -> tuple[list[Any], Shape]:
+def _flattened(nested: Any, label: str) -> tuple[list[Any], Shape]:
     """The items in C order. Lists of unequal lengths are refused."""
     items: list[Any] = [nested]
     shape: Shape = ()
@@ -41,14 +41,30 @@ def flattened(nested: Any, label: str) -> tuple[list[Any], Shape]:
 def from_lists(nested: Any, dtype: Dtype | None, label: str = "values") -> Array:
     """Converted as `cast` does. With no dtype, it is the first of bool, int64, uint64 and float64
     that suits all the values as they are written."""
-    items, shape = flattened(nested, label)
+    items, shape = _flattened(nested, label)
     dtype = _natural_dtype(items) if dtype is None else dtype
     if dtype.kind == "c":
         return _complex(items, shape, dtype, label)
     return _converted(items, shape, dtype, label)
 
 
-def place(label: str, position: int, shape: Shape) -> str:
+def coordinates(nested: Any, label: str, fractions: bool = False) -> Array:
+    """Stricter than values: NumPy would take 1.5 for 1, and true too."""
+    items, shape = _flattened(nested, label)
+    allowed = {int, float, Rounded} if fractions else {int}
+    if not set(map(type, items)) <= allowed:
+        position = next(at for at, item in enumerate(items) if type(item) not in allowed)
+        raise InvalidRequest(
+            f"{_place(label, position, shape)} is {quoted(items[position])}, but {label} takes "
+            + ("numbers" if fractions else "integers")
+        )
+    try:
+        return np.fromiter(items, np.float64 if fractions else np.int64, len(items)).reshape(shape)
+    except OverflowError:
+        raise OutOfBounds(f"{label} has a coordinate of more than 63 bits") from None
+
+
+def _place(label: str, position: int, shape: Shape) -> str:
     """Such as `values[2, 0]`."""
     return f"{label}{[int(at) for at in np.unravel_index(position, shape)]}" if shape else label
 
@@ -60,8 +76,8 @@ def _ragged(items: list[Any], shape: Shape, label: str) -> InvalidRequest:
     first = form(items[0])
     position = next(at for at, item in enumerate(items) if form(item) != first)
     return InvalidRequest(
-        f"{place(label, position, shape)} is {form(items[position])}, but {place(label, 0, shape)} "
-        f"is {first}; lists at one depth must be equally long"
+        f"{_place(label, position, shape)} is {form(items[position])}, but "
+        f"{_place(label, 0, shape)} is {first}; lists at one depth must be equally long"
     )
 
 
@@ -92,7 +108,7 @@ def _converted(items: list[Any], shape: Shape, dtype: Dtype, label: str) -> Arra
         return convert(items).reshape(shape)
     except TensorError:
         position, error = first_refused(items, convert)
-        raise type(error)(f"{place(label, position, shape)}: {error.cause}") from None
+        raise type(error)(f"{_place(label, position, shape)}: {error.cause}") from None
 
 
 def _integers(items: list[Any], dtype: Dtype) -> Array:

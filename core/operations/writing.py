@@ -1,19 +1,23 @@
-"""Writing to one tensor: one element, or the raw buffer."""
+"""Writing to one tensor: an array, one element, or the raw buffer."""
 
 from core.dtypes import as_bytes
 from core.errors import BadFile, ReadOnly
 from core.formats.array_file import ArrayFile
+from core.formats.bodies import BodyOptions, open_to_load
+from core.formats.json_text import QUICK_JSON_BYTES
 from core.formats.npy import MAGIC
 from core.formats.stream import Stream
 from core.layout import check_own_order, named
-from core.loader import Payload
+from core.loader import LoadOptions, Payload
 from core.operations.reading import Element
 from core.precondition import Precondition, TensorRef
 from core.reader import check_writable
 from core.selection import Selection
 from core.storage import Store
+from core.storage.buffers.waiting import WouldWait
 from core.storage.entry import Description, Entry, Stamp
 from core.storage.store import retry_if_overtaken
+from core.storage.writes.loading import Load, Terms
 from core.tensor import TensorInfo
 from core.values import element
 
@@ -23,6 +27,23 @@ def entry_to_write(store: Store, tensor: TensorRef) -> Entry:
     entry = store.tensors.entry(tensor.name)
     tensor.precondition.check_identity(entry.name, entry.id)
     return entry
+
+
+def load(
+    store: Store,
+    tensor: TensorRef,
+    stream: Stream,
+    body: BodyOptions,
+    options: LoadOptions,
+    ttl_seconds: float | None = None,
+    wait: bool = True,
+) -> Description:
+    if not wait and body.format == "json" and (stream.size or 0) > QUICK_JSON_BYTES:
+        raise WouldWait
+    entry = None if body.format == "npy" else store.tensors.find(tensor.name)
+    file, options = open_to_load(stream, body, entry.info if entry else None, options, store.limits)
+    load = Load(tensor.name, file, options, Terms(tensor.precondition))
+    return store.load(load, ttl_seconds, wait)
 
 
 def write_element(

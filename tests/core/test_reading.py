@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from core import Quantization, Reader, Selection, TensorError, View, define, sub_tensor
-from core.points import gather_rows
 from tests.support import arrays
 from tests.support.api import assert_same, counting
 
@@ -23,8 +22,7 @@ def test_points_batches_and_slices_of_any_tensor(seed):
         points = rng.integers(shape, size=(9, len(shape))).astype(rng.choice(["i8", "u1", ">i4"]))
         by_name = dict(zip(layout.lower(), points[0], strict=True))
         assert arrays.same_number(reader.at(**by_name), twin.item(*points[0].tolist()))
-        gather_rows(reader, points, found := np.empty(9, dtype))
-        assert_same(found, twin[tuple(points.T)])
+        assert_same(reader.gather(points, range(len(shape))), twin[tuple(points.T)])
 
         index = arrays.random_index(rng, shape)
         assert_same(reader.select(Selection(index=index)).array(), twin[(*index, ...)])
@@ -70,7 +68,7 @@ def test_one_point_outside_refuses_the_batch(wrong):
     points = np.zeros((20_000, 2), np.asarray(wrong).dtype)
     points[-1, 1] = wrong
     with pytest.raises(TensorError, match=f"={wrong} is outside"):
-        gather_rows(arrays.reader_of(counting((2, 300))), points, np.empty(len(points), "f4"))
+        arrays.reader_of(counting((2, 300))).gather(points, (0, 1))
 
 
 def test_an_element_past_4_gib():
@@ -78,8 +76,8 @@ def test_an_element_past_4_gib():
     buffer = mmap.mmap(-1, info.size_bytes, mmap.MAP_PRIVATE)
     View(sub_tensor(info, (4, 1000, 0, 0), (1, 24, 1024, 256)), buffer).set(23, 7, 9, value=2.5)
     assert np.frombuffer(buffer, "f4").reshape(info.shape)[4, 1023, 7, 9] == 2.5
-    reader, found = Reader(info, buffer), np.empty(1, "f4")
-    gather_rows(reader, np.array([[4, 1023, 7, 9]], "i2"), found)
+    reader = Reader(info, buffer)
+    found = reader.gather(np.array([[4, 1023, 7, 9]], "i2"), "nhwc")
     assert reader.at(4, 1023, 7, 9) == found[0] == 2.5
 
 
