@@ -12,7 +12,7 @@ import os
 import threading
 import zlib
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -44,6 +44,7 @@ logger = logging.getLogger("tensorside")
 
 class Metrics:
     def __init__(self, store: Store, states: StateCounter, operations: Sequence[str]) -> None:
+        self.collectors: list[Callable[[], Iterable[Metric]]] = []  # of further metrics
         self._store, self._states = store, states
         operations = [OTHER_OPERATION, *operations]
         self._rows = {operation: at * _ROW for at, operation in enumerate(operations)}
@@ -122,6 +123,8 @@ class Metrics:
         yield Gauge("tensorside_free_bytes", "On the folder's file system.", space.free_bytes())
         if space.capacity_bytes is not None:
             yield Gauge("tensorside_capacity_bytes", "--capacity.", space.capacity_bytes)
+        for collector in self.collectors:
+            yield from collector()
 
     def _totals(self) -> list[float]:
         totals = np.array(self._counts)

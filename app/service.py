@@ -13,7 +13,7 @@ from app.access.tokens import HideTokens
 from app.budget import Budget
 from app.metrics import Metrics
 from app.monitors import Monitors
-from app.preload import Preload
+from app.preload import Preload, source_gauges
 from app.settings import Settings, unknown_variables
 from app.sources import open_source
 from core.errors import Busy, InvalidRequest, UnusableFolder
@@ -28,8 +28,9 @@ logger = logging.getLogger("tensorside")
 
 
 def open_store(settings: Settings) -> Store:
-    if settings.preload and settings.source is None:
-        raise InvalidRequest("--preload needs a --source to load from")
+    if (settings.preload or settings.follow) and settings.source is None:
+        flag = "--follow" if settings.follow else "--preload"
+        raise InvalidRequest(f"{flag} needs a --source to load from")
     capacity = None if settings.capacity is None else int(settings.capacity)
     try:
         return Store(
@@ -56,9 +57,12 @@ class Service:
         self.states = StateCounter(self.store)
         self.metrics = Metrics(self.store, self.states, operations)
         self.store.on_lock_wait = self.metrics.record_lock_wait
-        self.preload = Preload(
-            self.store, self.source if settings.preload else None, settings.run_id
-        )
+        self.preload: Preload | None = None
+        if self.source and (settings.preload or settings.follow):
+            self.preload = preload = Preload(
+                self.store, self.source, settings.follow, settings.run_id
+            )
+            self.metrics.collectors.append(lambda: source_gauges(preload.outcome()))
         self._threads = ThreadPoolExecutor(self.budget.most_threads, "request")
         self._stopping = threading.Event()
         self.monitors = Monitors(self.store, self._stopping)
@@ -69,7 +73,8 @@ class Service:
         self._tidy()  # what expired while the service was down is never served
         self._tidier = threading.Thread(target=self._keep_tidy, name="tidy", daemon=True)
         self._tidier.start()
-        threading.Thread(target=self.preload.run, args=[self._stopping], daemon=True).start()
+        if self.preload:
+            threading.Thread(target=self.preload.run, args=[self._stopping], daemon=True).start()
 
     def close(self) -> None:
         """Whatever is still being written after a second is left to recovery."""

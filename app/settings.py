@@ -68,6 +68,9 @@ class Settings(BaseSettings):
     )
     source: str | None = Field(None, description="folder or s3:// prefix that source= reads")
     preload: bool = Field(False, description="load all of the source at start")
+    follow: Seconds | None = Field(
+        None, description="preload, and take up the source's changes every so many seconds"
+    )
     share_group: str | None = Field(
         None, description="group, by name or number, that may map buffers and use the socket"
     )

@@ -144,3 +144,8 @@ def quoted(text: object, most: int = 80) -> str:
     """Someone's input as it may stand in a message: escaped, and not much of it."""
     shown = repr(text)
     return shown if len(shown) <= most else shown[:most] + "…"
+
+
+def printable(text: str) -> str:
+    """A file's name may hold bytes that are no UTF-8, which JSON cannot carry."""
+    return text.encode(errors="backslashreplace").decode()

@@ -62,9 +62,9 @@ class Download(Response):
                 self._release_at = asyncio.get_running_loop().time() + lock_seconds
                 await self._send(sender, self.body)
                 if sender.wants_body:
-                    await self._send_blocks(sender, scope)
+                    await self._send_blocks(sender)
 
-    async def _send_blocks(self, sender: Sender, scope: Scope) -> None:
+    async def _send_blocks(self, sender: Sender) -> None:
         reader, service = self._reader, sender.exchange.service
         for block in blocks(reader.shape, _block_bytes(reader) // reader.dtype.itemsize):
             sender.check_client()
@@ -74,18 +74,11 @@ class Download(Response):
                     relocked.enter_context(await service.inline_or_in_thread(again))
                 piece: bytes | memoryview
                 if _is_plain(reader):
-                    piece = self._send_plain(sender, scope, block)
+                    piece = sender.send_now(as_bytes(reader.block(block)))
                 else:
                     piece = await service.in_thread(self._gathered, block)
             await self._send(sender, piece)
             await asyncio.sleep(0)  # the transport makes us wait only when it is full
-
-    def _send_plain(self, sender: Sender, scope: Scope, block: Block) -> bytes:
-        """Send what the socket takes now straight from the buffer, and give a copy of the rest."""
-        data, connection = as_bytes(self._reader.block(block)), sender.exchange.connection
-        sent = connection.send_now(scope, data) if connection else 0
-        sender.exchange.sent_bytes += sent
-        return bytes(data[sent:])
 
     def _gathered(self, block: Block) -> memoryview:
         dense = contiguous(self._reader.block(block))

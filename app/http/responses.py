@@ -1,6 +1,8 @@
 """Responses whose body is in memory."""
 
+import re
 from collections.abc import Sequence
+from urllib.parse import quote
 
 import orjson
 from starlette import responses
@@ -51,3 +53,13 @@ def stamp_headers(stamp: Stamp) -> Headers:
 
 def dumps(content: object) -> bytes:
     return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_UTC_Z)
+
+
+def attachment(filename: str) -> tuple[bytes, bytes]:
+    """RFC 6266's header. The plain name is for clients such as curl, which read no other."""
+    filename = filename.replace("/", "_")
+    plain = re.sub(r"[^A-Za-z0-9._-]", "_", filename)
+    value = f'attachment; filename="{plain}"'
+    if plain != filename:
+        value += f"; filename*=UTF-8''{quote(filename, safe='', errors='replace')}"
+    return b"content-disposition", value.encode()

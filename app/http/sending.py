@@ -20,6 +20,7 @@ class Sender:
     def __init__(self, scope: Scope, send: Send) -> None:
         self.exchange = exchange_of(scope)
         self.wants_body = scope["method"] != "HEAD"
+        self._scope = scope
         self._send, self._extended = send, not scope["app"].is_plain(scope)
 
     async def send(self, piece: bytes | memoryview) -> None:
@@ -29,6 +30,13 @@ class Sender:
                 piece = bytes(piece)
             await self.pass_on({"type": "http.response.body", "body": piece, "more_body": True})
         await self.pass_on({"type": "http.response.body", "body": b"", "more_body": True})
+
+    def send_now(self, data: memoryview) -> bytes:
+        """Send what the socket takes now straight from `data`, and give a copy of the rest."""
+        connection = self.exchange.connection
+        sent = connection.send_now(self._scope, data) if connection else 0
+        self.exchange.sent_bytes += sent
+        return bytes(data[sent:])
 
     def check_client(self) -> None:
         if self.exchange.is_gone():

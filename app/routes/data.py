@@ -25,6 +25,7 @@ from core.loader import LoadOptions
 from core.operations import writing
 from core.operations.reading import lock_buffer, lock_part
 from core.precondition import TensorRef
+from core.provenance import SourceObject
 from core.storage.buffers.waiting import WouldWait, is_quick
 from core.storage.entry import Description
 
@@ -62,8 +63,8 @@ async def load(request: TensorRequest, tensor: TensorRef, query: LoadQuery) -> R
         quantization=query.quantization,
     )
 
-    def work(stream: Stream, wait: bool) -> Description:
-        return writing.load(store, tensor, stream, query.body, options, query.ttl, wait)
+    def work(stream: Stream, wait: bool, origin: SourceObject | None = None) -> Description:
+        return writing.load(store, tensor, stream, query.body, options, query.ttl, wait, origin)
 
     if (path := query.source) is None:
         written = await request.consume(work, request.quick_write_bytes, light=True)
@@ -71,8 +72,8 @@ async def load(request: TensorRequest, tensor: TensorRef, query: LoadQuery) -> R
     source = await request.source()
 
     def from_source() -> Description:
-        with source.open(path) as stream:
-            return work(stream, True)
+        with source.open(path) as (stream, origin):
+            return work(stream, True, origin)
 
     return descriptor_response(request, await request.in_thread(from_source))
 

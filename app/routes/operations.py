@@ -9,6 +9,7 @@ from app.http.route import TensorRoute
 from app.openapi import gives, json_of
 from app.schemas.queries import Options
 from app.schemas.responses import Health, Status
+from app.schemas.source import source_status
 from core.errors import Busy
 
 router = APIRouter(tags=["Operate"], route_class=TensorRoute)
@@ -27,8 +28,8 @@ async def health(request: TensorRequest, query: Options) -> Response:
 async def ready(request: TensorRequest, query: Options) -> Response:
     """`busy` until `--preload` has finished. Needs no token."""
     request.store.folder.check_in_place()
-    if not request.service.preload.done:
-        raise Busy("the preload has not finished; if that lasts, the service's log says why")
+    if request.service.preload and not request.service.preload.ready:
+        raise Busy("the preload has not finished; if that lasts, GET /v1/status says why")
     return json_response({"status": "ok"})
 
 
@@ -49,7 +50,7 @@ async def status(request: TensorRequest, query: Options) -> Response:
             used_bytes=used_bytes,
             free_bytes=free_bytes,
             capacity_bytes=space.capacity_bytes,
-            source=service.source and {"ready": service.preload.done},
+            source=service.source and source_status(service.source, service.preload),
         )
         return json_response(report.model_dump())
 

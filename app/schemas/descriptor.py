@@ -77,13 +77,13 @@ def descriptor(tensor: Description, folder: DataFolder) -> Descriptor:
         "read_only": entry.read_only,
         "version": tensor.version,
         "state": tensor.state,
-        "modified": _moment(tensor.modified if tensor.version else None),
-        "expires": _moment(tensor.expires),
+        "modified": moment(tensor.modified if tensor.version else None),
+        "expires": moment(tensor.expires),
         "source": source and {"path": source.path, "etag": source.etag},
         "path": folder.buffer_path(entry.file),
         "shm_key": folder.shm_key(entry.file),
     }
 
 
-def _moment(seconds: float | None) -> datetime | None:
+def moment(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)

@@ -200,9 +200,19 @@ class ArchiveQuery(SmallFloats):
     layout: Layout | None = Field(None, description="The order of the axes of members of its rank.")
     cast: Cast = False
     replace: Replace = False
+    prune: bool = Field(
+        False, description="The prefix, which must end in `/`, comes to hold only these tensors."
+    )
     ttl: Ttl = None
     source: str | None = Field(
-        None, description="In place of a body: an archive or a folder under `--source`."
+        None,
+        description="In place of a body: an archive, a checkpoint or a folder under `--source`.",
+    )
+
+
+class SnapshotQuery(Options):
+    prefix: str = Field(
+        "", examples=["model/"], description="What the names start with; members go without it."
     )
 
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from app.access.tokens import Permission
 from app.schemas.bodies import Value
 from app.schemas.descriptor import Descriptor
+from app.schemas.source import SourceStatus
 from core.storage.entry import State
 
 type Real = float | Literal["NaN", "Infinity", "-Infinity"]
@@ -137,4 +138,4 @@ class Status(Documented):
     used_bytes: int = Field(description="By all buffers.")
     free_bytes: int = Field(description="For more, on the file system and within `--capacity`.")
     capacity_bytes: int | None
-    source: dict[str, Any] | None = Field(description="How `--source` stands, if there is one.")
+    source: SourceStatus | None = Field(description="How `--source` stands, if there is one.")

@@ -2,9 +2,10 @@
 
 from app.sources.base import Source
 from app.sources.folder import FolderSource
+from app.sources.members import source_members
 from core.errors import InvalidRequest
 
-__all__ = ["Source", "open_source"]
+__all__ = ["Source", "open_source", "source_members"]
 
 
 def open_source(location: str | None, stall_seconds: float) -> Source | None:

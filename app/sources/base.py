@@ -1,43 +1,52 @@
-"""What every source can do, and how its files become members."""
+"""What every source can do."""
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
-from core.errors import Forbidden, InvalidRequest, NotFound, quoted
-from core.formats.member import Members, Skipped, check_member_count, npy_member
+from core.errors import Busy, Forbidden, InvalidRequest, NotFound, TensorError, quoted
 from core.formats.stream import Stream
-from core.operations.archives import archive_members
-from core.storage import Store
+from core.provenance import SourceObject
+
+
+class SourceFile(NamedTuple):
+    """A line of a listing. With an `error`, it is a folder that may hold more than is listed."""
+
+    path: str
+    etag: str = ""
+    size_bytes: int = 0
+    error: TensorError | None = None
+
+
+class Opened(NamedTuple):
+    """The stream gives the version that `origin` names, or fails."""
+
+    stream: Stream
+    origin: SourceObject
+
+
+type Opener = Callable[[str], AbstractContextManager[Opened]]
 
 
 class Source(ABC):
     """Paths are relative to the source, with / between their parts."""
 
-    @abstractmethod
-    def open(self, path: str) -> AbstractContextManager[Stream]: ...
+    location: str
 
     @abstractmethod
-    def files_under(self, path: str) -> list[str] | None:
-        """All but those in hidden folders, relative to `path`; None if that is no folder."""
+    def open(self, path: str) -> AbstractContextManager[Opened]: ...
 
-    def members(self, store: Store, path: str) -> Members:
-        """Those of an archive, or the .npy files of a folder."""
-        files = self.files_under(path)
-        if files is None:
-            with self.open(path) as stream:
-                yield from archive_members(store, stream)
-            return
-        check_member_count(len(files), store.limits)
-        for file in files:
-            if not is_npy(file):
-                yield Skipped(file, "it is not a .npy file")
-                continue
-            with self.open("/".join([*parts_of(path), file])) as stream:
-                yield npy_member(file.removesuffix(".npy"), stream, store.limits)
+    @abstractmethod
+    def files_under(self, path: str, *, patient: bool = True) -> list[SourceFile] | None:
+        """All but those in hidden folders, in any order; None if `path` is no folder.
 
+        A caller that will ask again anyway is not `patient`, and learns of an outage at once.
+        """
 
-def is_npy(file: str) -> bool:
-    return file.endswith(".npy") and not file.rpartition("/")[2].startswith("._")  # macOS's litter
+    def reading_ahead(self, files: Iterable[SourceFile]) -> AbstractContextManager[Opener]:
+        """An `open` that may be faster, if most of these files are opened, in this order."""
+        return nullcontext(self.open)
 
 
 def is_hidden(folder: str) -> bool:
@@ -45,21 +54,30 @@ def is_hidden(folder: str) -> bool:
     return folder.startswith(".")
 
 
+def folder_of(path: str) -> str:
+    """With its last /, so that a name can follow."""
+    return path[: path.rfind("/") + 1]
+
+
+def as_folder(path: str) -> str:
+    return "".join(f"{part}/" for part in parts_of(path))
+
+
 def parts_of(path: str) -> list[str]:
     if not path.isprintable():
         raise InvalidRequest(f"source={quoted(path)} has a character that cannot be printed")
     parts = [part for part in path.split("/") if part not in ("", ".")]
     if path.startswith("/") or ".." in parts:
-        raise outside(path)
+        raise Forbidden(
+            f"source={quoted(path)} leads outside the service's --source; "
+            "give a relative path that stays inside it"
+        )
     return parts
 
 
-def outside(path: str) -> Forbidden:
-    return Forbidden(
-        f"source={quoted(path)} leads outside the service's --source; "
-        "give a relative path that stays inside it"
-    )
-
-
 def missing(path: str) -> NotFound:
-    return NotFound(f"the service's --source has no file {quoted(path)}; check the path")
+    return NotFound(f"the service's --source has no file {quoted(path, 300)}; check the path")
+
+
+def changed(path: str) -> TensorError:
+    return Busy(f"{quoted(path, 300)} changed in the source while it was read; try again")

@@ -1,60 +1,125 @@
 """A folder as a source. Symbolic links work as long as they stay inside it."""
 
+import io
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-from app.sources.base import Source, is_hidden, missing, outside, parts_of
-from core.errors import Forbidden, InvalidRequest, quoted
+from app.sources.base import (
+    Opened,
+    Source,
+    SourceFile,
+    as_folder,
+    changed,
+    is_hidden,
+    missing,
+    parts_of,
+)
+from core.errors import Forbidden, InvalidRequest, TensorError, quoted
 from core.formats.stream import Stream
+from core.provenance import SourceObject
 from core.storage import disk
 
 
 class FolderSource(Source):
+    """The folder itself may be a link, and be pointed elsewhere while the service runs."""
+
     def __init__(self, folder: str) -> None:
-        self._root = Path(folder).expanduser().resolve()
-        if not self._root.is_dir():
+        self.location = os.path.abspath(os.path.expanduser(folder))
+        if not os.path.isdir(self.location):
             raise InvalidRequest(f"--source {folder} is neither a folder nor an s3:// prefix")
 
     @contextmanager
-    def open(self, path: str) -> Iterator[Stream]:
+    def open(self, path: str) -> Iterator[Opened]:
+        key, root = "/".join(parts_of(path)), self._root()
         with _explained(path):
             # O_PATH opens no pipe or device, and pins the file against a link swapped meanwhile.
-            pinned = disk.open_file(self._resolve(path), os.O_PATH)
+            pinned = disk.open_file(_resolve(root, key), os.O_PATH)
             handle, status = f"/proc/self/fd/{pinned}", os.fstat(pinned)
-            if not Path(os.readlink(handle)).is_relative_to(self._root):
-                raise outside(path)
+            _check_inside(root, key, os.readlink(handle))
             if not stat.S_ISREG(status.st_mode):
                 raise InvalidRequest(
-                    f"source={quoted(path)} is not a file; POST /v1/load takes folders"
+                    f"source={quoted(path)} is not a file", "folders are for {load_archive}"
                 )
-            file = open(handle, "rb", buffering=0)  # noqa: SIM115
+            file = io.FileIO(handle)
         with file:
-            yield Stream(file, status.st_size)
+            stream = Stream(_Version(key, file, status), status.st_size)
+            yield Opened(stream, SourceObject(key, _etag(status)))
 
-    def files_under(self, path: str) -> list[str] | None:
-        if not os.path.isdir(self._resolve(path)):
+    def files_under(self, path: str, *, patient: bool = True) -> list[SourceFile] | None:
+        folder, root = as_folder(path), self._root()
+        if folder and not os.path.isdir(_resolve(root, folder)):
             return None
-        with _explained(path):
-            return sorted(self._walk("/".join(parts_of(path)) or ".", set()))
+        return _walk(root, folder, frozenset())
 
-    def _walk(self, path: str, ancestors: set[str]) -> Iterator[str]:
-        if (folder := self._resolve(path)) in ancestors:
-            return
-        for entry in list(os.scandir(folder)):
-            if not entry.is_dir():
-                yield entry.name
-            elif not is_hidden(entry.name):
-                inner = self._walk(f"{path}/{entry.name}", ancestors | {folder})
-                yield from (f"{entry.name}/{file}" for file in inner)
+    def _root(self) -> str:
+        return os.path.join(os.path.realpath(self.location), "")
 
-    def _resolve(self, path: str) -> str:
-        resolved = os.path.realpath(self._root.joinpath(*parts_of(path)))
-        if not Path(resolved).is_relative_to(self._root):
-            raise outside(path)
+
+class _Version:
+    """A file that is rewritten in place could give half of each version."""
+
+    def __init__(self, path: str, file: io.FileIO, status: os.stat_result) -> None:
+        self._path, self._file, self._opened = path, file, status
+        self._left = status.st_size
+
+    def readinto(self, buffer: memoryview, /) -> int:
+        count = self._file.readinto(buffer) or 0
+        self._left -= count
+        if self._left <= 0 or not count:
+            now, then = os.fstat(self._file.fileno()), self._opened
+            if (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
+                raise changed(self._path)
+        return count
+
+
+def _walk(root: str, folder: str, ancestors: frozenset[str]) -> list[SourceFile]:
+    if (resolved := _resolve(root, folder)) in ancestors:
+        return []
+    with _explained(folder or root):
+        entries = list(os.scandir(resolved))
+    files = []
+    for entry in entries:
+        path = folder + entry.name
+        if not _is_folder(entry):
+            files.append(_listed(root, path, entry))
+        elif not is_hidden(entry.name):
+            try:
+                files += _walk(root, f"{path}/", ancestors | {resolved})
+            except TensorError as error:
+                files.append(SourceFile(f"{path}/", error=error))
+    return files
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def _listed(root: str, path: str, entry: os.DirEntry[str]) -> SourceFile:
+    try:
+        status = os.stat(_resolve(root, path)) if entry.is_symlink() else entry.stat()
+    except OSError, Forbidden:  # opening it will say why
+        return SourceFile(path)
+    return SourceFile(path, _etag(status), status.st_size)
+
+
+def _etag(status: os.stat_result) -> str:
+    """Copying tools can keep the time of modification, but not that of the last change."""
+    return f"{status.st_size:x}-{status.st_mtime_ns:x}-{status.st_ctime_ns:x}"
+
+
+def _resolve(root: str, path: str) -> str:
+    return _check_inside(root, path, os.path.realpath(root + path))
+
+
+def _check_inside(root: str, path: str, resolved: str) -> str:
+    if f"{resolved}/".startswith(root):
         return resolved
+    raise Forbidden(
+        f"{quoted(path, 300)} is behind a link that leads outside the service's --source; put the "
+        "file itself there. For a model in Hugging Face's cache, use hf download --local-dir"
+    )
 
 
 @contextmanager
@@ -62,6 +127,6 @@ def _explained(path: str) -> Iterator[None]:
     try:
         yield
     except PermissionError:
-        raise Forbidden(f"the service's user may not read source={quoted(path)}") from None
+        raise Forbidden(f"the service's user may not read {quoted(path, 300)}") from None
     except OSError as error:
         raise disk.shortage(error) or missing(path) from None

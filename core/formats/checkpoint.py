@@ -13,7 +13,6 @@ from collections.abc import Collection, Iterable, Iterator
 
 from core.errors import BadFile, quoted
 from core.formats.member import Member, Skipped, check_member_count, is_resource_fork
-from core.formats.natural_order import natural_key
 from core.formats.safetensors import check_header_size
 from core.formats.sniffing import SNIFF_BYTES, wrong_format
 from core.formats.stream import Stream
@@ -75,19 +74,16 @@ def read_index(stream: Stream, limits: Limits) -> Shards:
 
 
 def shard_members(
-    members: Iterable[Member | Skipped], own: Collection[str], indexed: Collection[str]
+    members: Iterable[Member | Skipped], shard: str, own: Collection[str], indexed: Collection[str]
 ) -> Iterator[Member | Skipped]:
     """`own` are the names that the index puts into this shard, and `indexed` all that it has."""
     missing = set(own)
     for member in members:
-        if member.name in indexed and member.name not in missing:
-            continue
-        missing.discard(member.name)
-        if isinstance(member, Member):
-            member = member._replace(position=natural_key(member.name))
-        yield member
+        if member.name in missing or member.name not in indexed:
+            missing.discard(member.name)
+            yield member
     if missing:
         raise BadFile(
-            f"it lacks {quoted(min(missing), 300)}, which the index puts there; "
+            f"{quoted(shard, 300)} lacks {quoted(min(missing), 300)}, which the index puts there; "
             "fetch the whole checkpoint again"
         )

@@ -10,9 +10,8 @@ from core.formats.npy import open_npy
 from core.formats.sniffing import PYTORCH
 from core.formats.stream import Stream
 from core.limits import Limits, check_limit
+from core.provenance import SourceObject
 from core.quantization import Quantization
-
-type Position = int | str  # a sort key, of one type for all the members of a load
 
 _ARCHIVE_SUFFIXES = (".npz", ".safetensors")
 _PYTORCH_FILE = re.compile(r".*(\.pth?|pytorch_model[^/]*\.bin)")
@@ -23,9 +22,10 @@ class Member(NamedTuple):
 
     name: str
     file: ArrayFile
-    position: Position = 0  # among equals, members keep the order in which they come
+    position: str = ""  # a sort key; among equals, members keep the order in which they come
     layout: str | None = None
     quantization: Quantization | None = None
+    source: SourceObject | None = None
 
 
 class Skipped(NamedTuple):

@@ -25,7 +25,7 @@ _FIELD = f'__metadata__["{KEY}"]'
 
 
 class Annotation(NamedTuple):
-    position: int
+    position: str  # a sort key
     layout: str | None = None
     quantization: Quantization | None = None
 
@@ -63,10 +63,15 @@ def _annotations(entries: list[Any]) -> dict[str, Annotation]:
             raise BadFile(f"each tensor in {_FIELD} needs a name of its own; got {quoted(entry)}")
         try:
             layout, quantization = _layout(entry.get("layout")), entry.get("quantization")
-            annotations[name] = Annotation(position, layout, _quantization(quantization))
+            annotations[name] = Annotation(_key(position), layout, _quantization(quantization))
         except InvalidRequest as error:
             raise BadFile(f"{quoted(name, 300)} in {_FIELD}: {error.cause}") from None
     return annotations
+
+
+def _key(position: int) -> str:
+    """It sorts before any name, so tensors that the list leaves out come last."""
+    return f"\0{position:012}"
 
 
 def _layout(layout: object) -> str | None:

@@ -11,6 +11,7 @@ The key `__metadata__` is no tensor, but holds strings by name.
 import json
 import math
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from core.formats.natural_order import natural_key
 from core.formats.run_metadata import Annotation
 from core.formats.stream import Stream
 from core.limits import Limits, check_limit
+from core.memory import reserve_memory
 from core.tensor import Shape
 
 METADATA = "__metadata__"
@@ -40,6 +42,7 @@ KINDS: dict[str, Dtype] = {
 
 # The format has no complex128. A load takes it anyway, so that any dict of arrays can be sent.
 _LOADED_KINDS = KINDS | {"C128": DTYPES["complex128"]}
+_PARSED_BYTES_A_BYTE = 8
 _MOST_AXES = 64  # NumPy's
 
 
@@ -71,13 +74,8 @@ def safetensors_members(stream: Stream, limits: Limits) -> Iterator[Member | Ski
     size = base + _checked_end(tensors, limits)
     if stream.size not in (None, size):
         raise _wrong_size(size, stream.size or 0)
-    unlisted = sorted([t.name for t in tensors if t.name not in annotations], key=natural_key)
-    for position, name in enumerate(used_up(unlisted), len(annotations)):
-        annotations[name] = Annotation(position)
     for _, end, name, kind, shape in used_up(tensors):
-        if name not in annotations:
-            raise BadFile(f"two members are named {quoted(name, 300)}; keep one")
-        annotation = annotations.pop(name)
+        annotation = annotations.pop(name, None) or Annotation(natural_key(name))
         if kind in _LOADED_KINDS:
             file = ArrayFile(_LOADED_KINDS[kind], shape, False, stream, ends_stream=False)
             yield Member(name, file, *annotation)
@@ -104,6 +102,8 @@ def _read_header(stream: Stream, limits: Limits) -> tuple[list[_Placed], dict[st
             match pair:
                 case (run_metadata.KEY, text):
                     annotations = run_metadata.parse_metadata(text)
+    if repeated := [name for name, count in Counter(t.name for t in tensors).items() if count > 1]:
+        raise BadFile(f"two members are named {quoted(repeated[0], 300)}; keep one")
     tensors.sort()
     return tensors, annotations
 
@@ -111,6 +111,7 @@ def _read_header(stream: Stream, limits: Limits) -> tuple[list[_Placed], dict[st
 def _read_pairs(stream: Stream, limits: Limits) -> object:
     length = int.from_bytes(stream.read(8), "little")
     check_header_size(length, limits)
+    reserve_memory(length * _PARSED_BYTES_A_BYTE)
     try:
         text = stream.read(length).decode()
         if stream.position < 8 + length:

@@ -11,6 +11,7 @@ from core.layout import check_own_order, named
 from core.loader import LoadOptions, Payload
 from core.operations.reading import Element
 from core.precondition import Precondition, TensorRef
+from core.provenance import SourceObject
 from core.reader import check_writable
 from core.selection import Selection
 from core.storage import Store
@@ -37,12 +38,13 @@ def load(
     options: LoadOptions,
     ttl_seconds: float | None = None,
     wait: bool = True,
+    source: SourceObject | None = None,
 ) -> Description:
     if not wait and body.format == "json" and (stream.size or 0) > QUICK_JSON_BYTES:
         raise WouldWait
     entry = None if body.format == "npy" else store.tensors.find(tensor.name)
     file, options = open_to_load(stream, body, entry.info if entry else None, options, store.limits)
-    load = Load(tensor.name, file, options, Terms(tensor.precondition))
+    load = Load(tensor.name, file, options, Terms(tensor.precondition, source))
     return store.load(load, ttl_seconds, wait)
 
 

@@ -9,9 +9,10 @@ from contextlib import contextmanager, suppress
 from typing import Any, Literal, NamedTuple
 
 from core.errors import Busy, Conflict, InUse
+from core.provenance import SourceObject
 from core.storage import disk
 from core.storage.buffers.waiting import Timeout
-from core.storage.entry import Entry, Row, SourceObject
+from core.storage.entry import Entry, Row
 from core.storage.schema import create_or_migrate
 
 type Order = Literal["name", "loaded"]
@@ -121,6 +122,11 @@ class Catalog:
         query = f"SELECT id, name, position, length(definition) FROM tensors WHERE {where}"
         given = {"prefix": prefix, "after": after, "limit": limit}
         return list(map(Listed._make, self._scan(f"{query} LIMIT :limit", given)))
+
+    def with_source(self) -> list[Listed]:
+        """The tensors whose last whole load was from a source."""
+        query = "SELECT id, name, position, length(definition) FROM tensors WHERE source NOT NULL"
+        return list(map(Listed._make, self._scan(query)))
 
     def rows(self, listing: Iterable[Listed]) -> Iterator[Row]:
         """Those that still exist, in the same order, with few in memory at a time."""

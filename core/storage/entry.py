@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from core.definition import Padding
 from core.dtypes import DTYPES, NAMES
 from core.errors import InvalidRequest, quoted
+from core.provenance import SourceObject
 from core.quantization import Quantization
 from core.tensor import Shape, TensorInfo
 
@@ -80,14 +81,6 @@ class Stamp(NamedTuple):
 
     id: int
     version: int
-
-
-class SourceObject(NamedTuple):
-    """The file or object that a tensor was loaded from."""
-
-    path: str
-    etag: str
-    followed: str | None = None  # the source's location, if a preload of it wrote the tensor
 
 
 class Row(NamedTuple):

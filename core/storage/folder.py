@@ -12,7 +12,7 @@ from core.storage import disk
 
 SHARED_MEMORY = "/dev/shm"
 
-_OWN_NAMES = ("buffers", "staging", "metrics", "catalog.", "reserve", "token", "preloaded")
+_OWN_NAMES = ("buffers", "staging", "metrics", "catalog.", "reserve", "token", "preload")
 
 
 class DataFolder:

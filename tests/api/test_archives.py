@@ -1,6 +1,5 @@
 """POST /v1/load with a body."""
 
-import io
 import json
 import zipfile
 
@@ -11,6 +10,7 @@ import safetensors.numpy
 
 from tests.api.wire import chunked, curl
 from tests.support.api import assert_same, counting, fetch, load, npy, npz, ok, refused, url
+from tests.support.archives import zipped
 
 MODEL = {
     "conv/weight": counting((2, 3, 4, 5)),
@@ -22,14 +22,6 @@ MODEL = {
 
 def post(http, prefix, body, **query):
     return http.post("/v1/load", params={"prefix": prefix, **query}, content=body)
-
-
-def zipped(files, method=zipfile.ZIP_STORED):
-    out = io.BytesIO()
-    with zipfile.ZipFile(out, "w", method) as archive:
-        for file, content in files.items():
-            archive.writestr(file, content)
-    return out.getvalue()
 
 
 def zip64():

@@ -14,7 +14,9 @@ from moto.server import create_backend_app
 from werkzeug.serving import make_server
 
 from tests.support.api import assert_same, counting, fetch, npy, npz, ok, refused, url
+from tests.support.archives import sharded
 from tests.support.server import wait_until
+from tests.support.sources import after_a_pass, source_status, versions, wait_until_ready
 
 ARRAY, LARGE = counting((2, 3)), counting((3 << 20,), "int16")
 ODD_KEY = "odd/a b+c%2F#ü?.npy"
@@ -36,6 +38,7 @@ class Bucket:
 
     def __init__(self):
         self._moto, self.on_body, self.denying = create_backend_app("s3"), iter, False
+        self.is_down, self.fetched = False, []
         self.server = make_server("127.0.0.1", 0, self._answer, threaded=True)
         endpoint = f"http://127.0.0.1:{self.server.port}"
         self.env = {
@@ -56,6 +59,11 @@ class Bucket:
         if self.denying:
             start_response("403 Forbidden", [])
             return []
+        if self.is_down:
+            start_response("503 Slow Down", [])
+            return []
+        if environ["REQUEST_METHOD"] == "GET" and "list-type" not in environ["QUERY_STRING"]:
+            self.fetched.append(environ["PATH_INFO"].removeprefix("/tensors/"))
         body = b"".join(self._moto(environ, start_response))
         pieces = [body[start : start + (1 << 20)] for start in range(0, len(body), 1 << 20)]
         return self.on_body(pieces) if len(pieces) > 1 else pieces
@@ -177,3 +185,72 @@ def test_readyz_says_not_yet_during_the_preload(start_server, bucket, monkeypatc
     names = [tensor["name"] for tensor in http.get("/v1/tensors").json()["tensors"]]
     assert names == ["dumps/a", "dumps/deep/b", "large", ODD_KEY[:-4], "one/w"]
     assert np.array_equal(fetch(http, "large"), LARGE)
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_body_is_resumed_however_late_it_breaks(start_server, bucket, monkeypatch, replaced):
+    def breaking(pieces):
+        yield from pieces[:2]
+        time.sleep(0.4)  # by now, obstore no longer retries the request
+        if replaced:
+            bucket.put("late/large.npy", npy(-LARGE))
+
+    bucket.put("late/large.npy", npy(LARGE))
+    options = "--source", "s3://tensors/late", "--max-stall-seconds", 0.3
+    http = start_server(*options, env=bucket.env).http
+    monkeypatch.setattr(bucket, "on_body", breaking)
+    if replaced:
+        assert "changed" in refused(put(http, "a", "large.npy"), "busy")
+    else:
+        ok(put(http, "a", "large.npy"))
+        assert_same(fetch(http, "a"), LARGE)
+
+
+def test_an_outage_of_some_seconds_is_waited_out(sourced, bucket, name, monkeypatch):
+    monkeypatch.setattr(bucket, "is_down", True)
+    threading.Timer(1.5, setattr, [bucket, "is_down", False]).start()
+    ok(put(sourced, name, "large.npy"))
+
+
+def test_a_missing_bucket_is_not_worth_retrying(start_server, bucket):
+    http = start_server("--source", "s3://absent/models", "--preload", env=bucket.env).http
+    assert "bucket" in refused(put(http, "a", "a.npy"), "not_found")
+    assert "bucket" in refused(http.post("/v1/load?source=dumps"), "not_found")
+    assert wait_until(lambda: source_status(http)["error"])["code"] == "not_found"
+
+
+@pytest.mark.parametrize("bad", ["/x.npy", "run//x.npy", "run/./x.npy", "run/deep//x.npy"])
+def test_a_key_that_cannot_be_read_is_named_and_hides_no_other(start_server, bucket, name, bad):
+    good = ["a", "run/b", "run/deep/c", "z/d"]
+    for key in (*(f"{each}.npy" for each in good), bad):
+        bucket.put(f"{name}/{key}", npy(ARRAY))
+    server = start_server("--source", f"s3://tensors/{name}", "--follow", 0.05, env=bucket.env)
+    http = wait_until_ready(server).http
+    assert list(versions(http)) == good
+    (failed,) = source_status(http)["failed"]
+    assert f"{name}/{bad}" in failed["detail"]
+    assert f"{name}/{bad}" in refused(http.post("/v1/load?source=."), "invalid_request")
+
+
+def test_an_unchanged_object_is_not_fetched_again(start_server, bucket, name):
+    files = {"a.npy": npy(ARRAY), "m.npz": npz(w=ARRAY), "bad.npz": b"x", "words.npy": npy(["x"])}
+    files |= sharded({"b": ARRAY}, {"c": ARRAY})
+    for file, content in files.items():
+        bucket.put(f"{name}/{file}", content)
+    options = "--source", f"s3://tensors/{name}", "--follow", 0.05, "--workers", 2
+    for expected in (files, ["bad.npz", "words.npy"]):  # a restart tries those once more
+        bucket.fetched.clear()
+        server = wait_until_ready(start_server(*options, env=bucket.env))
+        after_a_pass(server.http)
+        fetched = [key.removeprefix(f"{name}/") for key in bucket.fetched if key.startswith(name)]
+        assert sorted(fetched) == sorted(expected)
+        assert versions(server.http) == dict.fromkeys(["a", "b", "c", "m/w"], 1)
+        server.kill()
+
+
+def test_many_small_objects_keep_their_names(sourced, bucket, name):
+    for number in range(40):
+        bucket.put(f"models/{name}/{number}.npy", npy(LARGE if number == 20 else [number]))
+    ok(sourced.post(f"/v1/load?source={name}&prefix={name}/"))
+    for number in range(40):
+        assert_same(fetch(sourced, f"{name}/{number}"), LARGE if number == 20 else [number])

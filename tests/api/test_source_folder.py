@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from app.sources import open_source
+from core.errors import Busy
 from tests.support.api import assert_same, counting, fetch, load, npy, npz, ok, refused, url
 from tests.support.server import wait_until
+from tests.support.sources import publish, versions, wait_until_ready
 
 ARRAY = counting((2, 3))
 FILES = {
@@ -26,14 +29,6 @@ def fill(folder):
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         (folder / file).write_bytes(content)
     return folder
-
-
-def versions(http):
-    return {each["name"]: each["version"] for each in http.get("/v1/tensors").json()["tensors"]}
-
-
-def wait_until_ready(server):
-    wait_until(lambda: server.http.get("/readyz").is_success)
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +59,30 @@ def test_a_file_loads_with_the_usual_options(sourced, name):
     ok(sourced.put(url(name, "/data?source=./inside.npy&if_version=1")))
     assert_same(fetch(sourced, name), ARRAY + 1)
     refused(sourced.put(url(name, "/data?source=a.npy&layout=WH")), "shape_mismatch")
+
+
+def test_the_descriptor_names_the_file_until_the_next_write(sourced, name):
+    source = ok(sourced.put(url(name, "/data?source=./a.npy"))).json()["source"]
+    assert source == sourced.get(url(name)).json()["source"] == source | {"path": "a.npy"}
+    load(sourced, name, ARRAY)
+    assert sourced.get(url(name)).json()["source"] is None
+
+
+def test_a_folder_loads_in_natural_order(sourced, source, name):
+    names = ["conv1", "conv1.bn", "conv2/a", "conv10"]
+    publish(source, {f"{name}/{each}.npy": npy(ARRAY) for each in sorted(names)})
+    answer = ok(sourced.post(f"/v1/load?source={name}&prefix={name}/")).json()
+    assert [tensor["name"].removeprefix(f"{name}/") for tensor in answer["loaded"]] == names
+
+
+def test_a_file_that_is_rewritten_while_it_is_read_is_refused(tmp_path):
+    np.save(tmp_path / "a.npy", ARRAY)
+    os.utime(tmp_path / "a.npy", (0, 0))
+    with open_source(str(tmp_path), 1).open("a.npy") as (stream, _):
+        stream.read(stream.size - 8)
+        np.save(tmp_path / "a.npy", -ARRAY)
+        with pytest.raises(Busy, match="changed"):
+            stream.read(8)
 
 
 def test_a_folder_loads_at_any_depth(sourced, name):

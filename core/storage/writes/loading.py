@@ -13,10 +13,11 @@ from core.formats.stream import Stream
 from core.limits import Limits
 from core.loader import LoadOptions, Payload, plan_load
 from core.precondition import ALWAYS, Precondition
+from core.provenance import SourceObject
 from core.reader import check_writable
 from core.redefinition import successor, tensor_for
 from core.storage.catalog import Catalog, Overtaken
-from core.storage.entry import Description, Entry, SourceObject, check_name, shared
+from core.storage.entry import Description, Entry, check_name, shared
 from core.storage.writes.transaction import Renewal, Transaction
 from core.tensor import Shape
 
@@ -28,7 +29,7 @@ class Terms(NamedTuple):
 
     precondition: Precondition = ALWAYS
     source: SourceObject | None = None
-    position: int = 0  # new names are registered in this order, and among equals as they come
+    position: str = ""  # new names are registered in this order, and among equals as they come
     exact: bool = False  # the file and the options alone define the tensor: nothing carries over
 
 

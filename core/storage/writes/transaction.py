@@ -17,6 +17,7 @@ from core.dtypes import Array
 from core.errors import Busy, Damaged, TensorError, Torn
 from core.loader import Payload
 from core.precondition import ALWAYS, Precondition
+from core.provenance import SourceObject
 from core.storage import disk
 from core.storage.buffers.contention import Contention
 from core.storage.buffers.creation import set_first_version, write_new_buffer
@@ -24,7 +25,7 @@ from core.storage.buffers.open_tensors import Lock, OpenTensors
 from core.storage.buffers.trailer import PENDING, WRITING
 from core.storage.buffers.waiting import Timeout, WouldWait, is_quick
 from core.storage.catalog import Catalog, Change, Overtaken
-from core.storage.entry import Description, Entry, Row, SourceObject, State
+from core.storage.entry import Description, Entry, Row, State
 from core.storage.folder import DataFolder
 from core.storage.writes.intent import Copy, Intent, Step
 from core.storage.writes.staging import Staging

@@ -1,0 +1,63 @@
+"""Which of a source's files load together, and under which names."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from app.sources.base import SourceFile, folder_of
+from app.sources.members import path_order
+from core.formats.checkpoint import CONFIGS, STEMS, Shards, index_of_shard, is_index
+from core.formats.member import is_archive, npy_name
+
+
+class Unit(NamedTuple):
+    """What loads as one write: a .npy file, an archive, or an index with its shards."""
+
+    path: str
+    prefix: str  # for a .npy file, its tensor's whole name
+    files: list[SourceFile]
+    shards: Shards | None = None
+
+
+def units_of(files: Mapping[str, SourceFile], indexes: Mapping[str, Shards]) -> list[Unit]:
+    """In natural order. `indexes` has the shards of each index that could be read."""
+    return sorted(_units(files, indexes), key=lambda unit: path_order(unit.path))
+
+
+def index_paths(files: Mapping[str, SourceFile]) -> list[str]:
+    """With those that a model's shards still wait for, as they do while they are uploaded."""
+    present = [path for path in files if path.endswith(".json") and is_index(path)]
+    indexed_folders = set(map(folder_of, present))
+    awaited = {
+        index
+        for path in filter(is_archive, files)
+        if (index := index_of_shard(path))
+        and folder_of(path) not in indexed_folders
+        and _has_config(files, folder_of(path))
+    }
+    return [*present, *awaited]
+
+
+def _units(files: Mapping[str, SourceFile], indexes: Mapping[str, Shards]) -> Iterator[Unit]:
+    for path, shards in indexes.items():
+        parts = [files.get(shard, SourceFile(shard)) for shard in shards]
+        yield Unit(path, _prefix(path.replace(".safetensors.index", ""), True), parts, shards)
+    shard_paths = {shard for shards in indexes.values() for shard in shards}
+    sharded_folders = set(map(folder_of, index_paths(files)))
+    for path, file in files.items():
+        if name := npy_name(path):
+            yield Unit(path, name, [file])
+        elif is_archive(path) and path not in shard_paths:
+            folder = folder_of(path)
+            if not (folder in sharded_folders and index_of_shard(path)):  # left from an older index
+                is_a_model = path.endswith(".safetensors") and _has_config(files, folder)
+                yield Unit(path, _prefix(path, is_a_model), [file])
+
+
+def _prefix(path: str, is_a_model: bool) -> str:
+    """A model's own checkpoint loads under its folder, and any other file under its own name."""
+    folder, stem = folder_of(path), path.rpartition(".")[0]
+    return folder if is_a_model and stem.removeprefix(folder) in STEMS else f"{stem}/"
+
+
+def _has_config(files: Mapping[str, SourceFile], folder: str) -> bool:
+    return any(folder + config in files for config in CONFIGS)
