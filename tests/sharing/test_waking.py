@@ -109,3 +109,23 @@ def test_threads_serve_on_while_the_shape_keeps_changing(client, tensor, name, b
     for length in range(2, 41):
         client.load(name, np.full(length, length), replace=True)
     assert [future.result() for future in serving] == [None, None]
+
+
+@pytest.mark.parametrize("how", ["load", "element", "archive", "replace"])
+def test_the_service_wakes_sleepers(how, client, tensor, name, background, monkeypatch):
+    monkeypatch.setattr(attachment, "_RECHECK_SECONDS", 0.999)
+    assert is_asleep(waiting := background(tensor.attach(follow=True).wait, 2, 60))
+    if how == "element":
+        tensor[0] = 5
+    elif how == "archive":
+        client.load_many({name: np.zeros(3, np.float32), f"{name}/other": np.zeros(1)})
+    else:
+        client.load(name, np.zeros(3 if how == "load" else 4, np.float32), replace=True)
+    assert waiting.result(0.7) == 2
+
+
+def test_a_wait_that_follows_sees_versions_start_again(client, tensor, name):
+    shared = tensor.attach(follow=True)
+    tensor.delete()
+    client.load(name, np.zeros(2))
+    assert shared.wait(2, timeout=5) == 1

@@ -7,6 +7,7 @@ passes files through without it. The modules that need it are imported where the
 from tensorside_client import errors
 from tensorside_client.client import Client, Loaded
 from tensorside_client.errors import TensorsideError
+from tensorside_client.events import Event
 from tensorside_client.results import (
     Comparison,
     Descriptor,
@@ -22,6 +23,7 @@ __all__ = [
     "Client",
     "Comparison",
     "Descriptor",
+    "Event",
     "Image",
     "Loaded",
     "RunComparison",

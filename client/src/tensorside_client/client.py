@@ -12,6 +12,7 @@ from tensorside_client import saving
 from tensorside_client.bodies import Data, Format, Path, json_body, upload_of
 from tensorside_client.dtypes import dtype_name
 from tensorside_client.errors import Damaged, NotFound
+from tensorside_client.events import Event, events
 from tensorside_client.http import Body, Progress, Transport
 from tensorside_client.results import Number, Quantization, Record, RunComparison, RunStatistics
 from tensorside_client.results.text import counted
@@ -102,6 +103,10 @@ class Client:
     def status(self) -> Record:
         """The release, counts of tensors by state, bytes used and free, and the source's state."""
         return Record(self.transport.json("GET", "/v1/status"))
+
+    def events(self, prefix: str = "") -> Iterator[Event]:
+        """Each tensor that has contents, then `ready`, then each write and delete, with no end."""
+        return events(self.transport, prefix)
 
     def tensors(self, prefix: str = "", *, order: Literal["loaded"] | None = None) -> list[Tensor]:
         """All whose names start with `prefix`: by name, or in the order of their loading."""

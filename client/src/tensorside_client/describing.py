@@ -1,27 +1,15 @@
-"""Asking for a tensor's descriptor, now or after its next write."""
+"""Asking for a tensor's descriptor."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import TypeAlias
 
 from tensorside_client.http import Transport
 from tensorside_client.results import Descriptor
-from tensorside_client.targets import query, tensor_path
+from tensorside_client.targets import tensor_path
+
+Describe: TypeAlias = Callable[[], Descriptor]  # all that a mapped tensor needs of the service
 
 
-class Describe(Protocol):
-    """`describe` for one name: all that a mapped tensor needs of the service."""
-
-    def __call__(
-        self, *, after_version: int | None = None, wait: float | None = None
-    ) -> Descriptor: ...
-
-
-def describe(
-    transport: Transport, name: str, *, after_version: int | None = None, wait: float | None = None
-) -> Descriptor:
-    """With `after_version`, waits for a later version; TimeoutError after `wait` seconds.
-
-    `after_version=0` also waits for a name that is not there yet.
-    """
-    target = tensor_path(name) + query({"after_version": after_version, "wait": wait})
-    descriptor: Descriptor = transport.json("GET", target, wait=wait or 0)
+def describe(transport: Transport, name: str) -> Descriptor:
+    descriptor: Descriptor = transport.json("GET", tensor_path(name))
     return descriptor

@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Protocol, Self, TypeAlias
 
-from tensorside_client import saving
+from tensorside_client import saving, waiting
 from tensorside_client.bodies import Data, Format, Path, bytes_body, json_body, upload_of
 from tensorside_client.describing import describe
-from tensorside_client.errors import InvalidRequest, NotFound
+from tensorside_client.errors import Conflict, InvalidRequest, NotFound
 from tensorside_client.http import Download, Progress, Transport
 from tensorside_client.results import Comparison, Descriptor, Image, Statistics, number
 from tensorside_client.results.statistics import by_label, heading_of
@@ -27,7 +27,6 @@ from tensorside_client.targets import (
     selection,
     tensor_path,
 )
-from tensorside_client.waiting import wait_for_version
 
 if TYPE_CHECKING:
     import numpy as np
@@ -102,18 +101,35 @@ class Tensor:
     def wait(self, version: int | None = None, timeout: float | None = None) -> int:
         """Until the tensor has at least this version; by default, the one after the last seen.
 
-        Gives the version found. Raises TimeoutError, or NotFound if the tensor is deleted.
+        Gives the version found. Raises TimeoutError, or NotFound after a delete or a replace.
         """
-        known = self.descriptor
+        wanted = (self.descriptor["version"] or 0) + 1 if version is None else version
+        try:
+            self.descriptor = waiting.wait_for_version(
+                self._transport, self.descriptor, wanted, timeout
+            )
+        except Conflict:
+            self.refresh()
+            raise NotFound(
+                f"{self.name} was registered anew; wait again, or use follow(), which goes on"
+            ) from None
+        return self.descriptor["version"] or 0
 
-        def current() -> int:
-            found = self.version
-            if self.descriptor["id"] != known["id"]:
-                raise NotFound(f"{self.name} was registered anew, so its versions start again")
-            return found
+    def follow(
+        self,
+        *,
+        layout: str | None = None,
+        dequantize: bool = False,
+        index: Index | None = None,
+        **axes: Item,
+    ) -> Iterator[tuple[int, Array]]:
+        """`for version, array in tensor.follow()`: as `read`, now and after each write.
 
-        wanted = (known["version"] or 0) + 1 if version is None else version
-        return wait_for_version(self.name, current, wanted, timeout)
+        A slow loop skips versions. It goes on through a replace; a delete raises NotFound.
+        """
+        options = {"format": "raw", "layout": layout, "dequantize": dequantize}
+        target = self._target("data", options, selection(index, axes))
+        return waiting.follow(self._transport, lambda: self.refresh().descriptor["id"], target)
 
     def __repr__(self) -> str:
         facts = [f"{self.descriptor['dtype']} {self.label(self.shape)}", *self.traits()]

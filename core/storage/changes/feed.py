@@ -59,9 +59,10 @@ class Subscription:
         return self._feed.is_open
 
     def present(self) -> list[TensorChange]:
-        """Each tensor that has contents. `next` goes on from this moment."""
+        """Each tensor that has contents, oldest first. `next` goes on from this moment."""
         self.position = self._feed.count
-        return [change for _, change in self._feed.latest.values() if not change.deleted]
+        written = (change for _, change in self._feed.latest.values() if not change.deleted)
+        return sorted(written, key=lambda change: change.id)
 
     async def next(self, seconds: float | None) -> list[TensorChange]:
         """The last change of each name since the call before; none if none comes in time."""

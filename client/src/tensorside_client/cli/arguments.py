@@ -12,7 +12,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorside_client import __version__
-from tensorside_client.cli import catalog, comparison, exits, loading, operands, reading, statistics
+from tensorside_client.cli import (
+    catalog,
+    comparison,
+    exits,
+    loading,
+    operands,
+    reading,
+    statistics,
+    watching,
+)
 from tensorside_client.client import DEFAULT_URL
 
 _NAMES_AXES = "names the axes of a tensor that has no layout"
@@ -160,6 +169,16 @@ def _compare(parser: ArgumentParser) -> None:
     _add_select(parser)
 
 
+def _watch(parser: ArgumentParser) -> None:
+    """print a line for each write and delete, as it happens"""
+    parser.set_defaults(run=watching.watch)
+    add = parser.add_argument
+    add("prefix", nargs="?", default="", metavar="PREFIX", help="default: every tensor")
+    add("--new", action="store_true", help="leave out the versions that are there already")
+    add("--stats", action="store_true", help="add the range, mean, std and non-finite count")
+    add("--count", type=_count, metavar="N", help="stop after N lines")
+
+
 def _rm(parser: ArgumentParser) -> None:
     """delete tensors"""
     parser.set_defaults(run=catalog.rm)
@@ -221,5 +240,5 @@ def _seconds(text: str) -> float:
 
 _COMMANDS: dict[str, Callable[[ArgumentParser], None]] = {
     add.__name__.removeprefix("_"): add
-    for add in (_ls, _info, _load, _get, _at, _stats, _compare, _rm, _status)
+    for add in (_ls, _info, _load, _get, _at, _stats, _compare, _watch, _rm, _status)
 }

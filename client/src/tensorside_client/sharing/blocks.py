@@ -1,12 +1,12 @@
 """The `with` blocks: reading, writing, and several of them at once."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
 
 from tensorside_client.arrays import Array
-from tensorside_client.errors import NotLoaded, ReadOnly
+from tensorside_client.errors import NotLoaded, ReadOnly, Torn
 from tensorside_client.sharing.buffer_file import (
     CLEAN,
     FORMAT_AND_STATE,
@@ -22,12 +22,13 @@ _SHARED_AT_ONCE = LOCK_SH | LOCK_NB
 
 
 class Reading:
-    __slots__ = ("lock",)
+    __slots__ = ("lock", "was_changed")
 
     mode = LOCK_SH
 
     def __init__(self, lock: Lock) -> None:
         self.lock = lock
+        self.was_changed: list[Callable[[], bool]] = []  # one for each writable view given out
 
     def __enter__(self) -> Array:
         lock = self.lock
@@ -53,6 +54,8 @@ class Reading:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if self.lock.depth > 1:
             self.lock.depth -= 1
+        elif self.was_changed:
+            self._end_with_writable_views()
         else:
             self.lock.release()
 
@@ -66,6 +69,18 @@ class Reading:
     def begin(self) -> Array:
         self.lock.depth += 1
         return self.lock.file.readable
+
+    def _end_with_writable_views(self) -> None:
+        checks, self.was_changed, file = self.was_changed, [], self.lock.file
+        try:
+            if any(check() for check in checks):
+                file.state[0] |= WRITING
+                raise Torn(
+                    f"{file.name} was changed in place inside reading(), so its contents are torn; "
+                    "load it again, and give a clone() to whatever works in place"
+                )
+        finally:
+            self.lock.release()
 
 
 class Writing:

@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import suppress
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from tensorside_client.describing import Describe
 from tensorside_client.errors import NotFound
@@ -11,6 +11,9 @@ from tensorside_client.sharing.attachment import Attachment
 from tensorside_client.sharing.blocks import Reading, Writing
 from tensorside_client.sharing.buffer_file import VERSION, BufferFile
 from tensorside_client.sharing.locks import Lock
+
+if TYPE_CHECKING:
+    import torch as pytorch
 
 
 class Shared:
@@ -66,6 +69,23 @@ class Shared:
     def address(self) -> int:
         """Of the first element, for a runtime that binds memory once. It is writable."""
         return self._file().writable.ctypes.data
+
+    def torch(self) -> "pytorch.Tensor":
+        """The same memory as a torch tensor, with no copy. Call it inside each block.
+
+        torch has no read-only tensors, so a change in place inside `reading()` raises Torn.
+        """
+        import torch
+
+        from tensorside_client.pytorch import as_torch
+
+        with torch.inference_mode(False):  # an inference tensor does not count its changes
+            tensor = as_torch(self._file().writable)
+        block = self.reading()
+        if block.lock.depth > 0:
+            changes = tensor._version
+            block.was_changed.append(lambda: tensor._version != changes)
+        return tensor
 
     def wait(self, version: int | None = None, timeout: float | None = None) -> int:
         """As `Tensor.wait`, without HTTP; by default, for the version after the present one."""
