@@ -1,8 +1,13 @@
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
+
+from tests.support.server import clean_environment
 
 
 @pytest.fixture
@@ -25,3 +30,21 @@ def impostor():
             return f"{'https' if tls else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
 
         yield start
+
+
+@pytest.fixture
+def tensorctl(server, tmp_path):
+    """Runs it in tmp_path and checks its exit code. Gives its output, then its errors, as text."""
+
+    def run(*arguments, code=0, env=None, **options):
+        done = subprocess.run(
+            [Path(sys.executable).with_name("tensorctl"), *map(str, arguments)],
+            cwd=tmp_path,
+            env=clean_environment(**{"TENSORSIDE_URL": server.url} | (env or {})),
+            capture_output=True,
+            **options,
+        )
+        assert done.returncode == code and b"Traceback" not in done.stderr, done
+        return (done.stdout + done.stderr).decode(errors="surrogateescape")
+
+    return run

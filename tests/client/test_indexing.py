@@ -75,6 +75,76 @@ def test_any_index_reads_as_in_numpy_or_is_refused_as_there(twin, shape, items):
             assert_same(found, expected)
 
 
+@st.composite
+def keys_with_arrays(draw, shape):
+    """Only keys that NumPy takes, since few of those that are drawn blindly are."""
+    common = draw(st.sampled_from([(2,), (2, 3), (0,), (1,)]))
+    items = []
+    for length in shape:
+        positions = st.integers(-length, length - 1)
+        shapes = st.sampled_from([common, common[-1:], (1,)])
+        arrays = strategies.arrays("i2", shapes, elements=positions)
+        items.append(draw(st.one_of(positions, st.slices(length), arrays, arrays)))
+    if draw(st.booleans()):
+        items = [slice(None) if isinstance(item, np.ndarray) else item for item in items]
+        start = draw(st.integers(0, len(shape) - 1))
+        stop = draw(st.integers(start + 1, len(shape)))
+        items[start:stop] = [draw(strategies.arrays(bool, shape[start:stop]))]
+    if draw(st.booleans()):
+        start = draw(st.integers(0, len(items)))
+        items[start : start + draw(st.integers(0, 1))] = [...]
+    for _ in range(draw(st.integers(0, 2))):
+        items.insert(draw(st.integers(0, len(items))), None)
+    return tuple(items)
+
+
+@settings(max_examples=400)
+@given(st.sampled_from([(3, 4, 2), (2, 3, 4, 3), (5,), (4, 2)]), st.data())
+def test_arrays_and_masks_both_ways(twin, shape, data):
+    tensor, array = twin(shape)
+    key = data.draw(keys_with_arrays(shape))
+    assert_same(tensor[key], array[key])
+    part = np.shape(array[key])
+    spread = [data.draw(st.sampled_from([length, length, 1])) for length in part]
+    values = -counting(spread[data.draw(st.integers(0, len(part))) :], "float64")
+    array[key] = tensor[key] = values
+    assert_same(tensor.read(), array)
+
+
+def test_only_the_callers_indexes_are_sent(client, name, monkeypatch):
+    table = client.load(name, array := counting((1000, 768), "float16"))
+    ids = np.random.default_rng(0).integers(1000, size=(128, 64))
+    sizes, stream = [], client.transport.stream
+
+    def counted(method, target, body=None, **options):
+        sizes.append(body and body.size)
+        return stream(method, target, body, **options)
+
+    monkeypatch.setattr(client.transport, "stream", counted)
+    assert_same(table[ids], array[ids])
+    assert sizes == [ids.nbytes + 128]
+
+
+@pytest.mark.parametrize("key", [[-1], np.s_[..., [0]], [False, True], 0])
+def test_a_request_built_on_a_shape_does_not_reach_another_tensor(client, name, key, monkeypatch):
+    tensor = client.load(name, np.zeros((2, 2)))
+    stream = client.transport.stream
+
+    def replaced_meanwhile(method, *arguments, **options):
+        if method != "GET":
+            Client(client.url).load(name, np.ones((3, 2)), replace=True)
+        return stream(method, *arguments, **options)
+
+    monkeypatch.setattr(client.transport, "stream", replaced_meanwhile)
+    with pytest.raises(errors.Conflict):
+        tensor[key] = 5
+    assert (tensor.read() == 1).all()
+    if key != 0:
+        Client(client.url).load(name, np.zeros((2, 2)), replace=True)
+        with pytest.raises(errors.Conflict):
+            tensor[key]
+
+
 @pytest.mark.parametrize("key", [True, np.True_, 1.0, "0", [0.5], (0, False), np.s_[1.5:]])
 def test_other_indexes_are_refused(twin, key):
     tensor, _ = twin((3, 4))
@@ -85,7 +155,7 @@ def test_other_indexes_are_refused(twin, key):
 def test_an_index_of_too_many_points_is_refused_before_it_is_built(client, name):
     tensor = client.register(name, shape=[4, 1 << 30], dtype="int8", strides=[1, 0], fill=3)
     with pytest.raises(errors.TooLarge):
-        tensor[[0, 1]]
+        tensor[np.zeros((1 << 13, 1), int), np.arange(1 << 13)]
     assert tensor[[0, 1], [5, -1]].tolist() == [3, 3]
 
 
@@ -99,8 +169,13 @@ def test_an_index_of_too_many_points_is_refused_before_it_is_built(client, name)
         (0, [1, 2], errors.ShapeMismatch),
         (0, np.ones((2, 3)), errors.ShapeMismatch),
         (2, 1, errors.OutOfBounds),
-        ([0, 1], 1, errors.InvalidRequest),
-        (True, 1, errors.InvalidRequest),
+        ([0, 1], 1.5, errors.ValueOutOfRange),
+        ([0, 1], [[1], [300]], errors.ValueOutOfRange),
+        ([0, 1], [1, 2], errors.ShapeMismatch),
+        ([0, 2], 1, errors.OutOfBounds),
+        ([0, -3], 1, errors.OutOfBounds),
+        ((np.uint64([2**64 - 1]), [0]), 1, errors.OutOfBounds),
+        (True, 1, errors.OutOfBounds),
     ],
 )
 def test_a_write_that_cannot_be_exact_changes_nothing(client, name, key, value, error):

@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import threading
 import tracemalloc
@@ -12,6 +13,7 @@ from tensorside_client import Client, errors
 from tests.support.api import assert_same, counting, fetch, npy
 from tests.support.arrays import random_bits
 from tests.support.dtypes import DTYPES
+from tests.support.server import wait_until
 
 FORMS = {
     "dense": lambda a: a,
@@ -227,9 +229,90 @@ def test_small_floats_among_many(client, name):
         client.load_many(arrays, prefix=name).loaded, arrays.values(), strict=True
     ):
         assert_same(tensor.read(), array)
-    for other in (np.ones(2, ml_dtypes.float8_e4m3fn), np.zeros(2, "V1")):
-        with pytest.raises(errors.InvalidRequest):
-            client.load_many(arrays | {"c": other}, prefix=name)
+    with pytest.raises(errors.InvalidRequest, match=r"'c'.*dtype="):
+        client.load_many(arrays | {"c": np.zeros(2, "V1")}, prefix=name)
+    bits = np.ones(2, ml_dtypes.float8_e4m3fn)
+    client.load_many(arrays | {"c": bits.view("V1")}, prefix=name, dtype=bits.dtype)
+    assert_same(client[name + "c"].read(), bits)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_dict_holds_any_mixture_of_dtypes_in_its_own_order(client, name, form):
+    rng = np.random.default_rng(0)
+    arrays = {key: FORMS[form](random_bits(rng, (3, 4, 5), DTYPES[key])) for key in DTYPES}
+    arrays["swapped"] = FORMS[form](counting((3, 4, 5), ">i4"))
+    client.load_many(arrays, prefix=name)
+    tensors = client.tensors(name, order="loaded")
+    assert [tensor.name for tensor in tensors] == [name + key for key in arrays]
+    for tensor, array in zip(tensors, arrays.values(), strict=True):
+        assert_same(tensor.read(), array)
+
+
+def test_bit_patterns_in_an_array_of_integers(client, name):
+    bits = np.uint16([0x3F80, 0x4000])
+    assert client.load(name, bits, dtype="bfloat16").read().tolist() == [1, 2]
+
+
+def test_raw_dumps_and_json(client, name, tmp_path):
+    array = counting((1, 2, 3, 4))
+    array.tofile(dump := tmp_path / "out.raw")
+    tensor = client.load(name, dump, dtype=np.float32, shape=array.shape, layout="NHWC")
+    assert_same(tensor.read(), array)
+    assert tensor.compare(dump) and tensor.compare(array.tobytes(), format="raw")
+    assert not tensor.compare((array + 1).astype("f2").tobytes(), dtype="f2", shape=array.shape)
+    with pytest.raises(errors.TensorsideError, match="92"):
+        client.load(name, array.tobytes()[:-4], format="raw")
+    with pytest.raises(errors.InvalidRequest, match="has its own"):
+        client.load(name, array, shape=[24])
+    steps = client.load(name + "q", b"\3\5", dtype="int8", shape=[2], scale=0.5, zero_point=1)
+    assert steps.read(dequantize=True).tolist() == [1, 2]
+    for file in ("x.raw", "x.BIN", "x.json", "x.npy", "fc.weight"):
+        tensor.save(tmp_path / file)
+        tensor[...] = 0
+        assert_same(client.load(name, tmp_path / file).read(), array)
+
+
+def test_a_file_is_saved_as_its_name_says(client, name, tmp_path):
+    tensor = client.load(name, array := counting((2, 3)))
+    for file in ("x.raw", "x.json", "layer1.0"):
+        tensor.save(tmp_path / file)
+    assert (tmp_path / "x.raw").read_bytes() == array.tobytes()
+    assert json.loads((tmp_path / "x.json").read_text())["values"] == array.tolist()
+    assert_same(np.load(tmp_path / "layer1.0"), array)
+    for file in ("x.npz", "x.safetensors", "x.csv", "x.PT"):
+        with pytest.raises(errors.InvalidRequest, match="format="):
+            tensor.save(tmp_path / file)
+        assert not (tmp_path / file).exists()
+    tensor.save(tmp_path / "npy.raw", format="npy")
+    assert_same(client.load(name, tmp_path / "npy.raw").read(), array)
+
+
+def test_expiry(client, name):
+    tensors = [
+        client.load(name, 1, ttl=0.2),
+        client.register(name + "r", shape=[1], dtype="int8", ttl=0.2),
+        *client.load_many({"m": 1}, prefix=name, ttl=0.2).loaded,
+    ]
+    assert all(tensor.descriptor["expires"] for tensor in tensors)
+    wait_until(lambda: not client.tensors(name))
+
+
+def test_conditions_on_the_version_and_the_id(client, name):
+    stale = client.load(name, np.zeros(2))
+    old_id = stale.descriptor["id"]
+    client.delete(name, if_version=1, if_id=old_id)
+    fresh = client.load(name, np.ones(2))
+    for write in (
+        lambda: client.load(name, np.zeros(2), if_id=old_id),
+        lambda: client.delete(name, if_id=old_id),
+        lambda: client.delete(name, if_version=2),
+        lambda: stale.delete(if_version=1),
+        lambda: stale.scatter([0], [0], if_version=1),
+        lambda: stale.write_buffer(bytes(16)),
+    ):
+        with pytest.raises(errors.Conflict):
+            write()
+    assert (fresh.read().tolist(), fresh.version) == ([1, 1], 1)
 
 
 def test_the_services_own_source(start_server, tmp_path):

@@ -16,7 +16,7 @@ def test_positional_coordinates_are_nhwc_in_any_stored_order(client, name):
 
 @pytest.mark.parametrize("index", [[0, 1, 2, 0], [[0, 1, 2, 0]]])
 def test_positions_with_another_layout_are_refused(client, name, index):
-    with pytest.raises(errors.InvalidRequest, match="own order"):
+    with pytest.raises(errors.InvalidRequest, match="its own"):
         client.load(name, NCHW, layout="NCHW").at(index=index, layout="NHWC")
 
 

@@ -7,34 +7,18 @@ import sys
 import termios
 import threading
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from tests.support.api import assert_same, counting, npy
-from tests.support.server import clean_environment, wait_until
+from tests.support.server import wait_until
 
 TENSORCTL = Path(sys.executable).with_name("tensorctl")
 ARRAY = counting((1, 4, 5, 3))
-
-
-@pytest.fixture
-def tensorctl(server, tmp_path):
-    """Runs it in tmp_path and checks its exit code. Gives its output, then its errors, as text."""
-
-    def run(*arguments, code=0, env=None, **options):
-        done = subprocess.run(
-            [TENSORCTL, *map(str, arguments)],
-            cwd=tmp_path,
-            env=clean_environment(**{"TENSORSIDE_URL": server.url} | (env or {})),
-            capture_output=True,
-            **options,
-        )
-        assert done.returncode == code and b"Traceback" not in done.stderr, done
-        return (done.stdout + done.stderr).decode(errors="surrogateescape")
-
-    return run
 
 
 @pytest.fixture
@@ -283,3 +267,129 @@ def test_files_that_are_not_what_the_command_needs(tensorctl, client, name, tmp_
     tensorctl("compare", name, archive, code=2)
     tensorctl("get", name, "-o", saved := tmp_path / "out.json")
     assert json.loads(saved.read_text())["values"] == ARRAY.tolist()
+
+
+def test_a_raw_dump(tensorctl, client, name, tmp_path):
+    ARRAY.tofile(tmp_path / f"{name}.raw")
+    (ARRAY + 1).astype("f2").tofile(tmp_path / "other.dat")
+    assert "--shape" in tensorctl("load", f"{name}.raw", code=4)
+    tensorctl("load", f"{name}.raw", "--dtype", "float32", "--shape", "1,4,5,3", "--ttl", 600)
+    assert_same(client[name].read(), ARRAY)
+    assert client[name].descriptor["expires"]
+    tensorctl("compare", name, f"{name}.raw")
+    tensorctl("compare", name, "other.dat", "--dtype", "float16", "--shape", "1x4x5x3", code=1)
+    tensorctl("get", name, "-o", "x.raw")
+    assert (tmp_path / "x.raw").read_bytes() == ARRAY.tobytes()
+    assert "--format" in tensorctl("get", name, "-o", "x.csv", code=4)
+
+
+def test_an_archive_is_known_by_its_contents(tensorctl, client, name, tmp_path):
+    with zipfile.ZipFile(tmp_path / "download", "w") as archive:
+        archive.writestr("run\\a.NPY", npy(ARRAY))
+        archive.writestr("__MACOSX/run/._a.npy", b"\0\5")
+        archive.writestr("run/data.pkl", b"\x80\x04N.")
+    assert "skipped run/data.pkl" in tensorctl("load", "download", "--prefix", name)
+    assert [tensor.name for tensor in client.tensors(name)] == [f"{name}run/a"]
+
+
+@pytest.mark.parametrize("second", ["b.npz", "b.safetensors", "b.zip", "folder", "grad.npy", "-"])
+def test_no_path_overwrites_anothers_tensor(tensorctl, client, name, tmp_path, second):
+    for file in ("a.npz", "b.npz"):
+        np.savez(tmp_path / file, grad=ARRAY)
+    save_file({"grad": ARRAY}, tmp_path / "b.safetensors")
+    with zipfile.ZipFile(tmp_path / "b.zip", "w") as archive:
+        archive.writestr("./grad.NPY", npy(ARRAY))
+    (tmp_path / "folder").mkdir()
+    for file in ("grad.npy", "folder/grad.npy"):
+        np.save(tmp_path / file, ARRAY)
+    shown = tensorctl("load", "a.npz", second, "--prefix", name, code=2, input=b"")
+    assert "--prefix of its own" in shown and client.tensors(name) == []
+
+
+def test_saving_and_pruning_a_run(tensorctl, client, name, tmp_path):
+    client.load_many({"z": ARRAY, "a": 1}, prefix=f"{name}/", layout="NHWC")
+    assert tensorctl("get", "--prefix", f"{name}/") == f"{name}.safetensors\n"
+    client.load(f"{name}/stale", 1)
+    tensorctl("load", f"{name}.safetensors", ".", "--prefix", f"{name}/", "--prune", code=2)
+    tensorctl("load", f"{name}.safetensors", "--prefix", f"{name}/", "--prune")
+    lines = tensorctl("ls", f"{name}/", "--order", "loaded").splitlines()[1:]
+    assert [line.split()[0] for line in lines] == [f"{name}/z", f"{name}/a"]
+    tensorctl("get", "--prefix", f"{name}/", "-o", "run.npz", code=4)
+    tensorctl("get", f"{name}/z", "--prefix", f"{name}/", code=2)
+
+
+def test_the_first_layer_that_is_not_finite(tensorctl, client, name):
+    client.load_many({"z": ARRAY, "b": ARRAY, "a": ARRAY}, prefix=name)
+    assert tensorctl("stats", "--prefix", name, "--nonfinite") == "all finite: 3 tensors\n"
+    client.register(f"{name}unwritten", shape=[2], dtype="int8")
+    assert f"first {name}unwritten" in tensorctl("stats", "--prefix", name, "--nonfinite", code=1)
+    client.delete(f"{name}unwritten")
+    client[f"{name}a"][0], client[f"{name}b"][0, 1] = np.nan, np.inf
+    lines = tensorctl("stats", "--prefix", name, "--nonfinite", code=1).splitlines()
+    assert len(lines) == 4 and lines[-1] == f"non-finite: 2 of 3 tensors, first {name}b"
+
+
+def test_outlier_channels(tensorctl, client, name):
+    hidden = np.ones((1, 6, 40), np.float32)
+    hidden[0, 2, [7, 31, 12]] = -1750, 90, 8
+    client.load_many({"plain": hidden**0, "hidden": hidden}, prefix=name, layout="NTC")
+    outliers = ["--sort", "absmax", "--limit", 2]
+    lines = tensorctl("stats", f"{name}hidden", "--by", "c", *outliers).splitlines()[2:]
+    assert [line.split()[0] for line in lines] == ["c=7", "c=31"]
+    found = json.loads(tensorctl("stats", "--prefix", name, "--by", "c", *outliers, "--json"))
+    assert [line["position"] for line in found[1]["by"]] == [7, 31]
+    assert tensorctl("stats", "--prefix", name, *outliers).splitlines()[1].startswith(f"{name}hid")
+
+
+def test_comparing_runs_whose_names_differ(tensorctl, client, name, tmp_path):
+    layers = np.random.default_rng(0).standard_normal((8, 50))
+    client.load_many({f"node{at}": layers[at] * 1.001 for at in (5, 6, 7)}, prefix=f"{name}/a/")
+    client.load_many({f"layer {at}": layers[at] for at in range(8)}, prefix=f"{name}/b/")
+    runs = ["compare", f"{name}/a/", f"{name}/b/", "--min-snr", 40]
+    assert "--match values" in tensorctl(*runs, code=1).splitlines()[-1]
+    lines = tensorctl(*runs, "--match", "values").splitlines()
+    assert len(lines) == 6 and "5 tensors" in lines[4] and lines[5] == "close: 3 layers"
+    for text, code in [
+        ('{"node5": "layer 5"}', 0),
+        ('{"pairs": {"node5": "layer 6"}}', 1),
+        ("# ours, theirs\r\nnode5\tlayer 5\r\n", 0),
+        ("node5 layer 5", 2),
+        ('{"node5": "layer 6", "node5": "layer 5"}', 2),
+    ]:
+        (tmp_path / "map").write_text(text, encoding="utf-8-sig")
+        tensorctl(*runs, "--map", "map", code=code)
+
+
+def test_comparing_files_with_no_service(tensorctl, tmp_path, shm_path):
+    alone = {"TENSORSIDE_URL": f"unix:{tmp_path}/none", "TMPDIR": str(shm_path)}
+    layers = {"layer10": ARRAY, "layer2": ARRAY}
+    save_file(layers, tmp_path / "a.safetensors")
+    save_file({key: array + 1 for key, array in layers.items()}, tmp_path / "b.safetensors")
+    shown = tensorctl("compare", "a.safetensors", "b.safetensors", env=alone, code=1)
+    assert shown.endswith("different: 2 of 2 layers, first layer2\n")
+    (tmp_path / "dump").mkdir()
+    (tmp_path / "dump/README.md").touch()
+    for key, array in layers.items():
+        np.save(tmp_path / f"dump/{key}.npy", array)
+    tensorctl("compare", "dump", "a.safetensors", env=alone)
+    np.save(tmp_path / "dump/labels.npy", np.array(["cat"]))
+    assert "skipped labels in dump" in tensorctl("compare", "dump", "dump/", env=alone, code=1)
+    tensorctl("compare", "dump/layer2.npy", "dump/layer10.npy", env=alone)
+    tensorctl("compare", "a.safetensors", "typo.safetensors", env=alone, code=7)
+    assert not any(shm_path.iterdir())
+
+
+def test_folders_are_not_taken_for_the_prefixes_of_their_names(tensorctl, client, name, tmp_path):
+    sides = f"{name}a/", f"{name}b/"
+    for value, side in enumerate(sides):
+        client.load(side + "x", 1)
+        (tmp_path / side).mkdir()
+        np.save(tmp_path / side / "x.npy", value)
+    assert "--as files, or --as prefixes" in tensorctl("compare", *sides, code=2)
+    tensorctl("compare", *sides, "--as", "prefixes")
+    tensorctl("compare", *sides, "--as", "files", code=1)
+
+
+def test_status(tensorctl, tensor):
+    found = json.loads(tensorctl("status", "--json"))
+    assert found["release"] in tensorctl("status")

@@ -30,9 +30,9 @@ class PointIndex(NamedTuple):
 
     def arranged(self, gathered: Array) -> Array:
         """NumPy's result, from the service's."""
-        spread: Array = gathered.reshape((*self.points_shape, *gathered.shape[1:]))
-        spread = with_new_axes(spread, (*[_WHOLE] * len(self.points_shape), *self.others))
-        return np.moveaxis(spread, *self._moves()) if self.position else spread
+        spread = gathered.reshape((*self.points_shape, *gathered.shape[1:]))
+        result: Array = with_new_axes(spread, (*[_WHOLE] * len(self.points_shape), *self.others))
+        return np.moveaxis(result, *self._moves()) if self.position else result
 
     def scattered(self, values: Array, shape: Shape) -> Array:
         """What the service takes, from values that broadcast as in `tensor[key] = values`."""

@@ -104,7 +104,8 @@ def _read_shard(path: str) -> Shard:
 
 def _placed(shard: Shard) -> list[tuple[str, int, int]]:
     """The tensors to load, as their bytes lie."""
-    placed = [(name, *shard.header.tensors[name]["data_offsets"]) for name in shard.names]
+    offsets = {name: shard.header.tensors[name]["data_offsets"] for name in shard.names}
+    placed = [(name, start, end) for name, (start, end) in offsets.items()]
     return sorted(placed, key=lambda tensor: tensor[1:])
 
 

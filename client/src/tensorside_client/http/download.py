@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from io import BufferedReader
+from typing import Any
 
 from tensorside_client.errors import CutShort, TensorsideError, foreign_answer
 from tensorside_client.http.upload import PIECE_BYTES, Progress
@@ -18,7 +19,9 @@ _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,16})[;\s]")
 class Download:
     """Reads the response's head at once, which may raise OSError. The body is read on demand."""
 
-    def __init__(self, incoming: BufferedReader, url: str, progress: Progress | None) -> None:
+    def __init__(
+        self, incoming: "BufferedReader[Any]", url: str, progress: Progress | None
+    ) -> None:
         self._incoming, self._url, self._progress = incoming, url, progress
         self.status = 100
         while self.status < 200:
