@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.harness.servers import CLIENT_CORE
 from benchmarks.harness.timing import HEAD
 
-PEERS = ("reads", "transfers", "conversions", "inspection", "clients", "startup")
+PEERS = ("reads", "transfers", "conversions", "inspection", "clients", "loads", "startup")
 OTHERS = ("conditions", "wide")
 
 

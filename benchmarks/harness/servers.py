@@ -15,7 +15,8 @@ from pathlib import Path
 
 import h5py
 
-from benchmarks.harness.wire import Http, Redis, Socket
+from benchmarks.harness.flight import Flight
+from benchmarks.harness.wire import Http, Socket, Valkey
 from core.dtypes import Array
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -98,12 +99,21 @@ def nginx(sendfile: bool = False) -> Running:
 
 
 @contextmanager
-def redis() -> Iterator[Redis]:
+def valkey() -> Iterator[Valkey]:
     def command(port: int, _: Path) -> list[object]:
-        return ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
+        return ["valkey-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
 
-    with _running(command, lambda _: None) as server, closing(Redis(server.port)) as wire:
+    with _running(command, lambda _: None) as server, closing(Valkey(server.port)) as wire:
         yield wire
+
+
+@contextmanager
+def arrow_flight() -> Iterator[Flight]:
+    def command(port: int, _: Path) -> list[object]:
+        return [sys.executable, Path(__file__).with_name("flight.py"), port]
+
+    with _running(command, Http.close) as server, closing(Flight(server.port)) as client:
+        yield client
 
 
 @contextmanager

@@ -90,11 +90,11 @@ class Socket(Wire):
         self._receive(answer_bytes)
 
 
-class Redis(Wire):
+class Valkey(Wire):
     def set(self, key: str, array: Array) -> None:
         head = f"*3\r\n$3\r\nSET\r\n${len(key)}\r\n{key}\r\n${array.nbytes}\r\n".encode()
         if (answer := self._send([head, as_bytes(array), b"\r\n"])) != b"+OK\r\n":
-            raise RuntimeError(f"Redis answered {answer!r}")
+            raise RuntimeError(f"Valkey answered {answer!r}")
 
     def bulk(self, command: str) -> Array:
         return self._receive(int(self._send([f"{command}\r\n".encode()])[1:]) + 2)[:-2]

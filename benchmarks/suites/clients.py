@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from benchmarks.harness import servers
 from benchmarks.harness.timing import Row, Work, command, race, sample
-from benchmarks.harness.wire import Redis, npy_pieces
+from benchmarks.harness.wire import Valkey, npy_pieces
 from core.dtypes import Array
 from tensorside_client import Client
 
@@ -18,15 +18,15 @@ _READS = 1000
 
 
 def run() -> Iterator[Row]:
-    with servers.tensorside() as ours, servers.redis() as peer, Client(ours.url) as client:
+    with servers.tensorside() as ours, servers.valkey() as peer, Client(ours.url) as client:
         yield from _points(client, peer)
         yield from _files(client, ours.url, ours.folder)
         yield from _archives(client, ours, peer)
 
 
-def _points(client: Client, peer: Redis) -> Iterator[Row]:
+def _points(client: Client, peer: Valkey) -> Iterator[Row]:
     array = sample((1, 56, 56, 64))
-    tensor, library = client.load("points", array, layout="NHWC"), redis.Redis(port=peer.port)
+    tensor, library = client.load("points", array, layout="NHWC"), redis.Valkey(port=peer.port)
     shared, wanted = tensor.attach(), np.random.default_rng(1).integers(array.size, size=_READS)
     points = np.transpose(np.unravel_index(wanted, array.shape)).tolist()
     peer.set("points", array)
@@ -46,7 +46,7 @@ def _points(client: Client, peer: Redis) -> Iterator[Row]:
         return np.array_equal(values, array.flat[wanted])
 
     asked = Work(lambda: [tensor.at(n=n, h=h, w=w, c=c) for n, h, w, c in points], right)
-    cost = race({"attach": Work(locked, right), "at": asked, "Redis": Work(ranges, right)})
+    cost = race({"attach": Work(locked, right), "at": asked, "Valkey": Work(ranges, right)})
     attach, at, theirs = (seconds / _READS for seconds in cost.values())
     yield Row("a locked read through `attach()`", attach, "redis-py GETRANGE", theirs, 20)
     yield Row("`handle.at()`", at, "redis-py GETRANGE", theirs)
@@ -83,7 +83,7 @@ def _files(client: Client, url: str, folder: Path) -> Iterator[Row]:
     tensor.delete()
 
 
-def _archives(client: Client, ours: servers.Server, peer: Redis) -> Iterator[Row]:
+def _archives(client: Client, ours: servers.Server, peer: Valkey) -> Iterator[Row]:
     """A model's worth: 100 MB in 300 tensors, half of them small."""
     arrays = {f"layer{at}": sample((650, 256) if at % 2 else (256,), seed=at) for at in range(300)}
     np.savez(npz := io.BytesIO(), **arrays)  # type: ignore[arg-type]
@@ -104,9 +104,9 @@ def _archives(client: Client, ours: servers.Server, peer: Redis) -> Iterator[Row
         works = {kind: load(body) for kind, body in archives.items()}
         works["first"] = works[".safetensors"]._replace(before=lambda: client.delete_prefix("m/"))
         works["nginx"] = Work(puts)
-        works["Redis"] = Work(lambda: [peer.set(*member) for member in arrays.items()])  # type: ignore[func-returns-value]
+        works["Valkey"] = Work(lambda: [peer.set(*member) for member in arrays.items()])  # type: ignore[func-returns-value]
         cost = race(works, turns=5)
-    best = min("nginx", "Redis", key=cost.__getitem__)
+    best = min("nginx", "Valkey", key=cost.__getitem__)
     beside = f"{best}, a request each", cost[best]
     yield Row("300 tensors, 100 MB, first load", cost["first"], *beside)
     for kind in archives:

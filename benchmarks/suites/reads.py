@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.harness import servers
 from benchmarks.harness.timing import Row, Work, race, sample, seconds_a_request
-from benchmarks.harness.wire import Http, Redis, elements, npy_pieces
+from benchmarks.harness.wire import Http, Valkey, elements, npy_pieces
 from core.dtypes import Array
 
 AT = "/v1/tensors/t/at?n=%d&h=%d&w=%d&c=%d"
@@ -20,12 +20,12 @@ def run() -> Iterator[Row]:
         servers.tensorside() as ours,
         servers.h5grove({"t": array}) as h5grove,
         servers.bare_app() as bare,
-        servers.redis() as redis,
+        servers.valkey() as valkey,
     ):
         ours.http.call("PUT", "/v1/tensors/t/data?layout=NHWC", npy_pieces(array))
-        redis.set("t", array)
+        valkey.set("t", array)
         yield from _points(ours, h5grove, bare, array)
-        yield _batch(ours.http, redis, array)
+        yield _batch(ours.http, valkey, array)
         yield _slice("one channel plane, NHWC", ours.http, h5grove.http, array, np.s_[3, :, :, 77])
         yield _slice("one pixel's channels", ours.http, h5grove.http, array, np.s_[3, 9, 100, :])
     array = sample((4, 64, 112, 112))
@@ -48,7 +48,7 @@ def _points(
     yield Row("`GET at()`, 32 connections", cost, "a bare ASGI app", bare_cost, 0.7)
 
 
-def _batch(http: Http, redis: Redis, array: Array) -> Row:
+def _batch(http: Http, valkey: Valkey, array: Array) -> Row:
     points = np.random.default_rng(2).integers(array.shape, size=(100_000, 4))
     expected = array[tuple(points.T)]
 
@@ -56,14 +56,16 @@ def _batch(http: Http, redis: Redis, array: Array) -> Row:
         return elements(http.call("POST", "/v1/tensors/t/at", npy_pieces(points)), expected)
 
     def theirs() -> Array:
-        return redis.float32_at("t", np.asarray(np.ravel_multi_index(tuple(points.T), array.shape)))
+        return valkey.float32_at(
+            "t", np.asarray(np.ravel_multi_index(tuple(points.T), array.shape))
+        )
 
     def right(found: Array) -> bool:
         return np.array_equal(found, expected)
 
-    cost = race({"ours": Work(ours, right), "Redis": Work(theirs, right)})
+    cost = race({"ours": Work(ours, right), "Valkey": Work(theirs, right)})
     return Row(
-        "100,000 points in one request", cost["ours"], "Redis BITFIELD_RO", cost["Redis"], 15
+        "100,000 points in one request", cost["ours"], "Valkey BITFIELD_RO", cost["Valkey"], 15
     )
 
 

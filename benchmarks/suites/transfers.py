@@ -20,7 +20,7 @@ def run() -> Iterator[Row]:
         servers.tensorside() as ours,
         servers.nginx() as nginx,
         servers.nginx(sendfile=True) as sendfile,
-        servers.redis() as redis,
+        servers.valkey() as valkey,
         servers.h5grove({"t": large}) as h5grove,
     ):
 
@@ -33,17 +33,17 @@ def run() -> Iterator[Row]:
                 "nginx PUT": Work(
                     lambda: nginx.http.call("PUT", "/t", body), _holds(nginx.http, "/t", array)
                 ),
-                "Redis SET": Work(
-                    lambda: redis.set("t", array), _is(array, lambda: redis.bulk("GET t"))
+                "Valkey SET": Work(
+                    lambda: valkey.set("t", array), _is(array, lambda: valkey.bulk("GET t"))
                 ),
             }
 
         cost = race(loads(frame, "/v1/tensors/frame/data"))
         yield Row("loading 600 KB again", cost["ours"], "nginx PUT", cost["nginx PUT"], 1)
-        yield Row("loading 600 KB again", cost["ours"], "Redis SET", cost["Redis SET"])
+        yield Row("loading 600 KB again", cost["ours"], "Valkey SET", cost["Valkey SET"])
 
         cost = race(loads(large, DATA) | {"first": _first_load(ours.http, large)})
-        peer = min("nginx PUT", "Redis SET", key=cost.__getitem__)
+        peer = min("nginx PUT", "Valkey SET", key=cost.__getitem__)
         yield Row("loading 200 MB again", cost["ours"], peer, cost[peer], 1.7)
         yield Row("the first load of 200 MB", cost["first"], peer, cost[peer], 0.8)
 
