@@ -20,6 +20,9 @@ class Connection(Protocol):
     def cut(self) -> None:
         """End a response short of its length, dropping whatever the client has not taken."""
 
+    def allows_shortcuts(self, scope: Scope) -> bool:
+        """Whether nothing stands between the server and the routes but the application's own."""
+
     def lend_socket(self, scope: Scope) -> socket.socket | None:
         """Call it straight after `receive`, while the rest of the body is still in the socket."""
 

@@ -21,12 +21,13 @@ class Sender:
         self.exchange = exchange_of(scope)
         self.wants_body = scope["method"] != "HEAD"
         self._scope = scope
-        self._send, self._extended = send, not scope["app"].is_plain(scope)
+        self._send, connection = send, self.exchange.connection
+        self._takes_views = connection is not None and connection.allows_shortcuts(scope)
 
     async def send(self, piece: bytes | memoryview) -> None:
         """Returns once the transport has room again, so that no more than a piece lies in it."""
         if piece:
-            if self._extended:  # ASGI asks for bytes, and middleware may rely on that
+            if not self._takes_views:  # ASGI asks for bytes, and middleware may rely on that
                 piece = bytes(piece)
             await self.pass_on({"type": "http.response.body", "body": piece, "more_body": True})
         await self.pass_on({"type": "http.response.body", "body": b"", "more_body": True})

@@ -51,7 +51,7 @@ class ShortcutProtocol(BoundedProtocol):
             and exchange.status == 200
             and exchange.body_bytes == 0
             and not exchange.service.settings.access_log
-            and self._may_step_in(scope)
+            and self.allows_shortcuts(scope)
         ):
             self._approved_headers, self._service = scope["headers"], exchange.service
         super().on_response_complete()
@@ -70,7 +70,7 @@ class ShortcutProtocol(BoundedProtocol):
         cycle.message_event.set()
 
     def lend_socket(self, scope: Scope) -> socket.socket | None:
-        if self.transport.is_closing() or not self._may_step_in(scope):
+        if self.transport.is_closing() or not self.allows_shortcuts(scope):
             return None
         self.flow.pause_reading()
         return socket.socket(fileno=os.dup(self.fd))
@@ -87,7 +87,7 @@ class ShortcutProtocol(BoundedProtocol):
         transport = self.transport
         if transport.is_closing() or transport.get_write_buffer_size():
             return 0
-        if not self._may_step_in(scope):
+        if not self.allows_shortcuts(scope):
             return 0
         try:
             count = os.write(self.fd, data)
@@ -96,7 +96,7 @@ class ShortcutProtocol(BoundedProtocol):
         self.answering.expected_content_length -= count
         return count
 
-    def _may_step_in(self, scope: Scope) -> bool:
+    def allows_shortcuts(self, scope: Scope) -> bool:
         return isinstance(self.app, Tensorside) and self.app.is_plain(scope)
 
     def _is_next_plain_get(self) -> bool:

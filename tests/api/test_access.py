@@ -1,6 +1,9 @@
 """Who is let in, with a token and without, under `tensorside serve` and under plain uvicorn."""
 
+import os
+import pwd
 import re
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -9,11 +12,13 @@ import httpx
 import numpy as np
 import pytest
 
+from app.access.peer import peer_uid
 from app.routes import ROUTERS
 from tests.api.wire import client_of
 from tests.support.api import load, ok, refused, url
 from tests.support.server import ROOT, clean_environment, wait_until
 
+NOBODY = pwd.getpwnam("nobody")
 TOKEN = "s3cret/+token"
 OPEN = ["/healthz", "/readyz", "/docs", "/openapi.json"]
 GUARDED = [
@@ -129,7 +134,7 @@ def test_the_token_lets_anyone_in(with_token, name):
 
 
 def test_each_point_read_on_a_connection_is_checked_anew(server, start_server, name):
-    """Later requests on a connection take a shorter road than the first."""
+    """Later requests on a connection take a shorter way than the first."""
     for running, code, changes in [
         (server, "forbidden", NOT_LOCAL),
         (start_server(token=TOKEN), "unauthorized", [{"Authorization": "Bearer wrong"}]),
@@ -141,6 +146,52 @@ def test_each_point_read_on_a_connection_is_checked_anew(server, start_server, n
     with client_of(server.url, local_address="127.0.0.2") as http:
         ok(http.get("/healthz"))
         refused(http.get(url(name, "/at")), "forbidden")
+
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="calling as another user needs root")
+
+
+def status_as(uid, address, *options):
+    command = ["curl", "-s", "--noproxy", "*", "-w", "\n%{http_code}", *options, address]
+    output = subprocess.run(command, user=uid, group=uid, capture_output=True, text=True).stdout
+    body, _, status = output.rpartition("\n")
+    return int(status), body
+
+
+@as_root
+def test_without_a_token_another_user_of_the_host_is_forbidden(without_token, name):
+    with client_of(without_token) as http:
+        load(http, name, np.array(1))
+        for options in ([], ["-X", "DELETE"]):
+            status, body = status_as(NOBODY.pw_uid, without_token + url(name), *options)
+            assert (status, "--token" in body, f"uid {NOBODY.pw_uid}" in body) == (403, True, True)
+        assert status_as(0, without_token + url(name))[0] == 200
+
+
+@as_root
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+def test_members_of_the_share_group_are_admitted(tmp_path, host):
+    try:
+        socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0]).close()
+    except OSError:
+        pytest.skip(f"this host has no {host}")
+    settings = {"TENSORSIDE_SHARE_GROUP": str(NOBODY.pw_gid)}
+    with plain_uvicorn(tmp_path, "--host", host, **settings) as address:
+        assert status_as(NOBODY.pw_uid, f"{address}/v1/tensors")[0] == 200
+        assert status_as(1, f"{address}/v1/tensors")[0] == 403
+        assert status_as(54321, f"{address}/v1/tensors")[0] == 403
+
+
+def test_a_caller_who_has_closed_is_not_identified():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        caller = socket.create_connection(listener.getsockname())
+        ends = caller.getsockname(), caller.getpeername()
+        with listener.accept()[0]:
+            assert peer_uid(*ends) == os.geteuid()
+            caller.close()
+            assert peer_uid(*ends) is None
+        # The kernel would otherwise answer for whoever listens on the caller's port.
+        assert peer_uid(listener.getsockname(), ("127.0.0.1", 1)) is None
 
 
 def test_plain_uvicorn_says_that_it_would_lose_a_body(tmp_path, name):

@@ -111,3 +111,14 @@ def test_requests_in_line_are_not_all_kept(start_server):
         threads.submit(send, request("GET", "/healthz") * count)
         assert all(answer()[0] == 200 for _ in range(count))
     assert peak_kib() - before < 64 << 10
+
+
+@pytest.mark.parametrize("hosts", [b"", b"Host: localhost\r\nHost: localhost\r\n"])
+def test_the_shortcut_does_not_skip_the_check_of_host(server, name, hosts):
+    load(server.http, name, np.array(1))
+    with connected(server) as (send, answer):
+        for _ in range(2):
+            send(request("GET", url(name, "/at")))
+            assert answer()[0] == 200
+        send(b"GET %b HTTP/1.1\r\n%b\r\n" % (url(name, "/at").encode(), hosts))
+        assert answer()[0] == 400

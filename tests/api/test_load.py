@@ -1,5 +1,7 @@
 """PUT …/data: how a file is fitted to a tensor."""
 
+from unittest.mock import ANY
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -16,7 +18,8 @@ def put(http, name, array, **query):
 def test_a_new_name_is_registered_from_the_header(http, name):
     first, second = put(http, name, IMAGE), put(http, name, IMAGE + 1)
     assert (first.status_code, first.json()["layout"], first.json()["version"]) == (201, None, 1)
-    assert (second.status_code, second.json()) == (200, first.json() | {"version": 2})
+    changed = {"version": 2, "modified": ANY}
+    assert (second.status_code, second.json()) == (200, first.json() | changed)
     assert_same(fetch(http, name), IMAGE + 1)
 
 
@@ -111,12 +114,12 @@ def test_if_version(http, name):
 
 def test_replace_registers_anew_only_if_the_file_does_not_fit(http, name):
     first = load(http, name, IMAGE, layout="NHWC")
-    assert load(http, name, IMAGE, replace=True) == first | {"version": 2}
+    assert load(http, name, IMAGE, replace=True) == first | {"version": 2, "modified": ANY}
     batch = counting((2, 3, 4, 2), "int8")
     refused(http.put(url(name, "/data?replace=true"), content=npy(batch)[:-1]), "bad_file")
     assert_same(fetch(http, name), IMAGE)
     reply = put(http, name, batch, replace=True, layout="NHWC")
-    assert (reply.status_code, reply.json()["version"]) == (201, 1)
+    assert (reply.status_code, reply.json()["version"]) == (201, 3)
     assert reply.json()["id"] > first["id"]
     assert_same(fetch(http, name), batch)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.api.wire import answer_on, begun
-from tests.support.api import load, npz, ok, refused, register, url
+from tests.support.api import load, npy, npz, ok, refused, register, url
 
 
 def listed(http, **query):
@@ -52,8 +52,39 @@ def test_refused_names(server, segment):
         refused(answer_on(sock), "invalid_request")
 
 
-def test_a_slash_left_as_it_is_gets_a_hint(http):
-    assert "%2F" in refused(http.get("/v1/tensors/layer1/conv/at"), "not_found")
+@pytest.mark.parametrize("rest", ["/conv", "/at/conv", "//conv", "/conv/", "/data/", "/Data"])
+def test_a_slash_may_come_as_it_is(http, name, rest):
+    whole = f"/v1/tensors/{name}{rest}"
+    ok(http.put(f"{whole}/data", content=npy(np.array(5))))
+    assert ok(http.get(whole)).json() == ok(http.get(url(name + rest))).json()
+    assert ok(http.get(whole)).json()["name"] == name + rest
+    for _ in range(2):
+        assert ok(http.get(f"{whole}/at")).json()["value"] == 5
+    ok(http.delete(whole))
+
+
+def test_an_encoded_slash_never_separates(http, name):
+    load(http, name, np.array(1))
+    for word in ("stats", "at", "data"):
+        ok(http.get(url(name, "/at")))
+        for slash in ("%2F", "%2f"):
+            detail = refused(http.get(f"/v1/tensors/{name}{slash}{word}"), "not_found")
+            assert f"{name}/{word}" in detail
+    load(http, f"{name}/stats", np.array(2))
+    assert ok(http.get(url(f"{name}/stats"))).json()["name"] == f"{name}/stats"
+    assert ok(http.get(url(name, "/stats"))).json()["max"] == 1
+    assert ok(http.get(url(name, "/stats/stats"))).json()["max"] == 2
+    refused(http.get(f"/v1/tensors%2F{name}"), "not_found")
+
+
+def test_a_routes_word_is_the_route_or_405_and_nothing_redirects(http, name):
+    load(http, f"{name}/stats", np.array(2))
+    reply = http.delete(url(name, "/stats"))
+    refused(reply, "method_not_allowed")
+    assert reply.headers["allow"] == "GET"
+    ok(http.get(url(f"{name}/stats")))
+    assert "named data" in refused(http.get("/v1/tensors/data"), "not_found")
+    refused(http.get("/v1/status/"), "not_found")
 
 
 def test_pages_go_by_name(http, name):

@@ -29,6 +29,8 @@ def test_the_descriptor(http, name):
         "contiguous": True,
         "read_only": False,
         "version": 0,
+        "state": "empty",
+        **dict.fromkeys(["modified", "expires", "source"]),
     }
 
 

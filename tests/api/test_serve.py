@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from app.server import cli, serve
-from app.settings import Settings
+from app.settings import Settings, unknown_variables
 from tests.api.wire import client_of
 from tests.support.api import load, ok, refused
 from tests.support.server import ROOT, clean_environment, wait_until
@@ -22,6 +22,7 @@ def run(monkeypatch, capsys):
     """Runs the command in this process: for what prints or fails before any worker starts."""
     for key in os.environ.keys() - clean_environment().keys():
         monkeypatch.delenv(key)
+    monkeypatch.setattr(serve.logging.config, "dictConfig", lambda config: None)
     monkeypatch.setattr(serve, "_run", lambda *_: pytest.fail("it should not have started"))
 
     def run(*arguments):
@@ -71,6 +72,9 @@ def test_help_and_the_manual_name_every_setting(run):
     [
         (["--port", 70000], "--port"),
         (["--host", "a..b"], "--host"),
+        (["--root-path", "tensors"], "such as /tensors"),
+        (["--app", "nowhere:app"], "module:attribute"),
+        (["--token", "a", "--read-token", "a"], "the same"),
         (["--workers", 0], "TENSORSIDE_WORKERS"),
         (["--capacity", "lots"], "8GiB"),
         (["--token", "s3cret token"], "no space"),
@@ -170,3 +174,19 @@ def test_elsewhere_it_says_that_it_needs_linux(platform):
     done = subprocess.run([sys.executable, "-c", script, "serve"], cwd=ROOT, capture_output=True)
     assert done.returncode == 1
     assert re.fullmatch(rb"tensorside: .*Linux.*container.*\n", done.stderr)
+
+
+def test_only_variables_that_are_nobodys_are_warned_of(monkeypatch, run):
+    others = ["URL", "SERVICE_HOST", "SERVICE_PORT_HTTP", "PORT_8000_TCP_ADDR", "CANARY_PORT"]
+    for name in [*others, "CAPACITY", "DATADIR"]:
+        monkeypatch.setenv(f"TENSORSIDE_{name}", "1")
+    (warning,) = unknown_variables()
+    assert re.search("TENSORSIDE_DATADIR.*TENSORSIDE_DATA_DIR", warning)
+
+
+def test_where_callers_cannot_be_identified_it_makes_a_token(monkeypatch, run, tmp_path):
+    started = []
+    monkeypatch.setattr(serve, "can_identify_callers", lambda: False)
+    monkeypatch.setattr(serve, "_run", lambda settings, _: started.append(settings) or sys.exit())
+    run("serve", "--data-dir", tmp_path, "--port", 0)
+    assert started[0].token == (tmp_path / "token").read_text().strip()

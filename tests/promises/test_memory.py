@@ -149,7 +149,7 @@ def test_many_tensors_under_a_low_limit_on_open_files(start_server, form):
         with heap_stays_small(server, f"{label} of {MEMBERS} members", at_rest):
             send(server, "POST", "/v1/load?replace=true", archive(columns))
     for name in names[:: MEMBERS // 1000]:
-        assert ok(server.http.get(url(name, "/at?index=1,3"))).json() == {"value": 7, "version": 1}
+        assert ok(server.http.get(url(name, "/at?index=1,3"))).json() == {"value": 7, "version": 3}
     assert len(held_files(server.process.pid, server.data_dir)) < 512
     with heap_stays_small(server, f"delete of {MEMBERS} tensors", at_rest):
         reply = server.http.delete("/v1/tensors?prefix=model.", timeout=600)

@@ -10,6 +10,8 @@ from benchmarks.soak.history import Event, faults
 from benchmarks.soak.mixed_load import soak
 from core import Selection, define
 from core.errors import Conflict, NotFound
+from core.operations.writing import write_element
+from core.precondition import Precondition, TensorRef
 from tests.promises.writes import (
     BOX,
     NEW,
@@ -60,7 +62,7 @@ def test_values_cast_for_one_tensor_never_reach_another(store, other):
     put(store, "t", OLD.astype("f2"))
     with pytest.raises(Conflict):
         put_while(store, "t", NEW / 3, lambda: put(other, "t", OLD, replace=True), cast=True)
-    assert_state(store, "t", 1, OLD)
+    assert_state(store, "t", 2, OLD)
 
 
 def test_if_version_is_judged_at_the_commit(store, other):
@@ -78,7 +80,7 @@ def test_a_mapped_tensor_is_not_served_after_another_worker_replaced_it(store, o
         store.read("padded/box")
     assert_state(store, "dense", 1, OLD)
     put(other, "dense", NEW[ROWS], replace=True)
-    assert_state(store, "dense", 1, NEW[ROWS])
+    assert_state(store, "dense", 2, NEW[ROWS])
     other.register_sub_tensor("padded/box", "padded", (0, 5, 0, 0), OLD[ROWS].shape)
     assert_state(store, "padded/box", 1, OLD[ROWS])
 
@@ -107,8 +109,8 @@ def test_if_version_loses_no_increment(store, other):
         while True:
             version, value = state(worker, "count")
             try:
-                point = Selection(index=())
-                return worker.write_element("count", point, int(value) + 1, if_version=version)
+                count = TensorRef("count", Precondition(version))
+                return write_element(worker, count, Selection(index=()), int(value) + 1)
             except Conflict:
                 continue
 

@@ -142,7 +142,7 @@ def test_the_capacity_can_be_spent_to_the_byte(workers):
     one, two = workers
     put(one, "a", mebibytes(6))
     put(two, "b", mebibytes(4))
-    with pytest.raises(NoSpace, match="raise --capacity"):
+    with pytest.raises(NoSpace, match="raise the store's capacity_bytes"):
         one.register("c", define("u1", (1,)))
     with pytest.raises(NoSpace, match="a reload needs the file's size again"):
         put(one, "b", mebibytes(4, 2))

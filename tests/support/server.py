@@ -50,7 +50,7 @@ class Server:
         )
         wait_until(lambda: "tensorside data" in self.log or self.process.poll() is not None, 60)
         assert self.process.poll() is None, self.log
-        self.port = int(re.search(r"listening on +http://\S+:(\d+)", self.log)[1])
+        self.port = int(re.search(r"listening on +http://[^\s\"]+:(\d+)", self.log)[1])
         self.url = f"http://127.0.0.1:{self.port}"
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)

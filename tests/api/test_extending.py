@@ -1,0 +1,188 @@
+"""It is a FastAPI application: whatever is added to it sees every request and every byte."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import httpx
+import numpy as np
+import pytest
+from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.testclient import TestClient
+
+from app.main import Tensorside
+from app.settings import Settings
+from tests.api.wire import client_of
+from tests.support.api import assert_same, fetch, load, npy, ok, refused, url
+
+LARGE = np.arange(1 << 20, dtype="f8")
+
+
+@pytest.fixture
+def settings(shm_path):
+    return Settings(data_dir=shm_path / "data")
+
+
+def serve(start_server, attribute, *options, **keywords):
+    return start_server("--app", f"tests.api.extended_apps:{attribute}", *options, **keywords)
+
+
+def check_the_main_job(http, name="run/cam"):
+    load(http, name, LARGE)
+    assert ok(http.get(url(name, "/at?index=7"))).json() == {"value": 7, "version": 1}
+    assert_same(fetch(http, name), LARGE)
+    assert_same(fetch(http, name, index="::-1"), LARGE[::-1])
+    refused(http.get(url(f"{name}/stats")), "not_found")
+
+
+@pytest.mark.parametrize(
+    "attribute",
+    ["with_middleware", "wrapped", "instrumented", "with_dependencies", "with_decorator"],
+)
+def test_added_authorization_holds_for_every_request_under_serve(start_server, attribute):
+    http = serve(start_server, attribute).http
+    check_the_main_job(http, "t")
+    for _ in range(3):  # later point reads on a connection are those that the shortcut takes
+        ok(http.get(url("t", "/at?index=0")))
+        reply = http.get(url("t", "/at?index=1"))
+        assert (reply.status_code, reply.json()) == (429, {"detail": "not you"})
+    assert http.put(url("t", "/data?index=1"), content=npy(5.0)).status_code == 429
+    assert_same(fetch(http, "t"), LARGE)
+    if attribute in ("with_middleware", "wrapped", "instrumented"):
+        seen = http.get("/seen").json()
+        assert seen["received"] == len(npy(LARGE))
+        assert seen["sent"] > 3 * LARGE.nbytes
+
+
+def test_added_routes_under_serve(start_server):
+    server = serve(start_server, "with_routes", "--read-token", "looks", token="writes")
+    http = server.http
+    for size in (0, 5, 3 << 20):
+        assert ok(http.post("/v1/echo", content=bytes(size))).json() == {"bytes": size}
+    assert ok(http.get("/v1/count")).text.split() == list(map(str, range(1000)))
+    load(http, "run/v", np.array([3, 4]))
+    assert ok(http.get("/v1/tensors/run/v/norm")).json() == {"norm": 5}
+    refused(http.get("/v1/tensors/other/norm"), "not_found")
+    assert http.get("/v1/tensors/run/v/norm?power=x").json()["detail"][0]["loc"][1] == "power"
+    assert http.get("/missing").json() == {"detail": "mine"}
+    document = ok(http.get("/openapi.json")).json()
+    assert {"/v1/echo", "/v1/tensors/{name}/norm", "/v1/load"} <= document["paths"].keys()
+    assert {"HTTPValidationError", "Descriptor"} <= document["components"]["schemas"].keys()
+    with client_of(server.url) as stranger:
+        refused(stranger.get("/v1/count"), "unauthorized")
+    with client_of(server.url, {"Authorization": "Bearer looks"}) as reader:
+        ok(reader.get("/v1/count"))
+        refused(reader.post("/v1/echo"), "forbidden")
+
+
+def test_starlettes_test_client_with_and_without_its_lifespan(settings):
+    with TestClient(Tensorside(settings)) as http:
+        check_the_main_job(http)
+    app = Tensorside(settings)
+    check_the_main_job(TestClient(app), "other")
+    refused(TestClient(app, client=("10.0.0.1", 5)).get("/v1/tensors"), "forbidden")
+    app.close()
+
+
+def test_httpxs_asgi_transport(settings):
+    async def read():
+        transport = httpx.ASGITransport(app)
+        async with httpx.AsyncClient(transport=transport, base_url="http://any:8000") as http:
+            ok(await http.put(url("t", "/data"), content=npy(LARGE)))
+            return ok(await http.get(url("t", "/at?index=7"))).json()["value"]
+
+    app = Tensorside(settings)
+    assert asyncio.run(read()) == 7
+    app.close()
+
+
+def test_mounted_in_another_application(settings):
+    outer, app = FastAPI(), Tensorside(settings.model_copy(update={"token": "secret"}))
+    outer.mount("/inner/store", app)
+    base = "http://testserver/inner/store"
+    refused(TestClient(outer, base).get("/v1/tensors"), "unauthorized")
+    with TestClient(outer, base, headers={"Authorization": "Bearer secret"}) as http:
+        check_the_main_job(http)
+        assert ok(http.get("/openapi.json")).json()["servers"] == [{"url": "/inner/store"}]
+        for page in ("/", "/docs", "/static/common/token.js"):
+            ok(http.get(page))
+    app.close()
+
+
+@pytest.mark.parametrize("base", ["/tensors", ""], ids=["prefix kept", "prefix stripped"])
+def test_a_root_path(start_server, base):
+    server = start_server("--root-path", "/tensors/", token="secret")
+    with client_of(server.url + base, server.http.headers) as http:
+        check_the_main_job(http)
+        for _ in range(2):
+            assert ok(http.get("/v1/tensors/run/cam/at?index=3")).json()["value"] == 3
+        assert ok(http.get("/openapi.json")).json()["servers"] == [{"url": "/tensors"}]
+        ok(http.get("/static/common/token.js"))
+    with client_of(server.url + base) as stranger:
+        refused(stranger.get("/v1/tensors"), "unauthorized")
+
+
+def test_an_added_lifespan_and_cors(settings):
+    events = []
+
+    @asynccontextmanager
+    async def lifespan(app):
+        events.append(app.service.store.catalog.totals()[0])
+        yield
+        events.append("stopped")
+
+    app = Tensorside(settings.model_copy(update={"token": "secret"}), lifespan=lifespan)
+    app.add_middleware(CORSMiddleware, allow_origins=["https://a.example"], allow_methods=["*"])
+    preflight = {"Origin": "https://a.example", "Access-Control-Request-Method": "PUT"}
+    with TestClient(app) as http:
+        ok(http.options(url("t", "/data"), headers=preflight))
+        refused(http.get("/v1/tensors"), "unauthorized")
+    assert events == [0, "stopped"]
+
+
+def test_opentelemetry_sees_each_request(settings):
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    with TestClient(Tensorside(settings, telemetry={"tracer_provider": provider})) as http:
+        check_the_main_job(http)
+    names = {span.name for span in exporter.get_finished_spans()}
+    assert {"PUT /v1/tensors/{name}/data", "GET /v1/tensors/{name}/at"} <= names
+
+
+def test_the_short_and_the_long_way_answer_alike(start_server):
+    """An added route turns the shortcuts off, and changes nothing else."""
+    short = start_server(token="secret")
+    long = serve(start_server, "with_routes", token="secret")  # on the same data folder
+    load(short.http, "a/b", LARGE.reshape(1, 256, 256, 16), layout="NHWC")
+    ok(short.http.put(url("empty"), json={"dtype": "int8", "shape": []}))
+    point = "/v1/tensors/a/b/at?h=1&w=2&c=3"
+    requests = [
+        *[("GET", point + more, {}) for more in ("", "&c=1", "&n=1", "&x", "&layout=NCHW")],
+        *[("GET", point + more, {}) for more in ("&if_id=1", "&if_id=9", "&dequantize=true")],
+        *[("GET", f"/v1/tensors/{name}/at", {}) for name in ("empty", "none", "%FF", "a%2Fb")],
+        ("GET", "/v1/tensors/a%2Fb%2Fat?h=1&w=2&c=3", {}),
+        ("GET", "/v1/tensors/at", {}),
+        ("GET", "/v1/tensors/a/b/data", {}),
+        ("HEAD", point, {}),
+        ("DELETE", point, {}),
+        ("GET", point, {"Authorization": "Bearer wrong"}),
+        ("GET", point, {"If-Match": '"1"'}),
+    ]
+
+    def response(server, method, target, headers):
+        ok(server.http.get(point))  # the shortcut follows a point read on the same connection
+        reply = server.http.request(method, target, headers=headers)
+        return reply.status_code, dict(reply.headers) | {"date": ""}, reply.content
+
+    for request in requests:
+        assert response(short, *request) == response(long, *request), request
+    bodies = [npy(LARGE), npy(LARGE)[:-8], npy(LARGE) + b"x", npy(LARGE.astype("f4"))]
+    load(short.http, "up", LARGE)
+    for body in bodies:
+        replies = [s.http.put(url("up", "/data"), content=body).json() for s in (short, long)]
+        assert replies[0].get("detail") == replies[1].get("detail")
+        assert_same(fetch(long.http, "up"), LARGE)
