@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from core.blocks import blocks, box
-from core.dtypes import SMALL_FLOATS, Array, Dtype, integer_range, is_float, widened
+from core.dtypes import SMALL_FLOATS, Array, Dtype, convert_floats, integer_range, is_float, widened
 from core.errors import ValueOutOfRange
 
 _CHECKED_AT_ONCE = 1 << 17
@@ -14,16 +14,21 @@ _CHECKED_AT_ONCE = 1 << 17
 
 def cast(values: Array, dtype: Dtype, out: Array | None = None) -> Array:
     out = np.empty(values.shape, dtype) if out is None else out
-    if values.size:
+    if values.dtype.newbyteorder("<") == dtype:
+        out[...] = values
+    elif values.size:
         with np.errstate(over="ignore", invalid="ignore"):
-            same = values.dtype.newbyteorder("<") == dtype
-            out[...] = values if same else _checked(np.asarray(widened(values)), dtype)
+            checked = _checked(np.asarray(widened(values)), dtype)
+            if _halves(checked.dtype, dtype) and out.flags.c_contiguous:
+                convert_floats(checked, out)
+            else:
+                out[...] = checked
     return out
 
 
 def is_plain_cast(source: Dtype, target: Dtype) -> bool:
     """Whether it is `check_plain_cast` and then an assignment, with nothing else to see to."""
-    if source == target or not source.isnative or source.kind == "b":
+    if source == target or not source.isnative or source.kind == "b" or _halves(source, target):
         return False
     return _widens(source, target) or (source.char in "fd" and is_float(target))
 
@@ -33,6 +38,11 @@ def check_plain_cast(values: Array, dtype: Dtype) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             for block in blocks(values.shape, _CHECKED_AT_ONCE):
                 _check_float(box(values, block), dtype)
+
+
+def _halves(source: Dtype, target: Dtype) -> bool:
+    """NumPy takes several times as long over this cast as the upload of its values does."""
+    return source == np.float32 and target == np.float16
 
 
 def _widens(source: Dtype, target: Dtype) -> bool:

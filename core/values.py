@@ -9,6 +9,7 @@ from core.dtypes import Array, Dtype
 from core.errors import InvalidRequest, ValueOutOfRange, quoted
 
 type Number = bool | int | float | complex
+type SpelledReal = float | str
 type Spelled = bool | int | float | str | list["Spelled"]
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
@@ -22,6 +23,10 @@ def spelled(value: Number) -> Spelled:
     """Non-finite floats become strings, and a complex number [real, imaginary]."""
     if isinstance(value, complex):
         return [spelled(value.real), spelled(value.imag)]
+    return spelled_real(value)
+
+
+def spelled_real(value: float) -> SpelledReal:
     if math.isfinite(value):
         return value
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"

@@ -1,8 +1,18 @@
 """The routes, one module for each group in the documentation, in its order."""
 
-from app.routes import archives, data, events, features, inspection, operations, points, tensors
+from app.routes import (
+    archives,
+    data,
+    events,
+    features,
+    inspection,
+    operations,
+    points,
+    runs,
+    tensors,
+)
 
 ROUTERS = [
     module.router
-    for module in (tensors, data, points, inspection, features, archives, events, operations)
+    for module in (tensors, data, points, inspection, features, archives, runs, events, operations)
 ]

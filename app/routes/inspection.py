@@ -1,7 +1,5 @@
 """Statistics, comparison and pictures."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import get_args
 
@@ -12,28 +10,22 @@ from app.http.responses import Response, json_fragment, json_response, stamp_hea
 from app.http.route import TensorRoute, changes_nothing
 from app.openapi import BYTES, STAMP_HEADERS, gives, json_of, takes
 from app.png import Colormap, encode_png, palette
-from app.schemas.queries import (
+from app.schemas.inspection import (
+    Colormaps,
     CompareQuery,
+    Comparison,
     ImageQuery,
-    Options,
+    Statistics,
     StatsQuery,
 )
-from app.schemas.responses import Colormaps, Comparison, Statistics
+from app.schemas.queries import Options
 from core.errors import InvalidRequest
-from core.formats.npy import open_npy
 from core.formats.stream import Stream
-from core.inspection import comparison
-from core.inspection.pairing import describe_expected, expected_from_tensor
-from core.inspection.part import Part
-from core.inspection.picture import Drawing, draw
+from core.inspection.picture import Drawing
 from core.inspection.scale import GAP, LEVELS, NAN, NEGINF, POSINF
-from core.inspection.statistics import summarize
-from core.operations.reading import lock_in_turn
+from core.loader import LoadOptions
+from core.operations import inspecting
 from core.precondition import TensorRef
-from core.reader import Reader
-from core.storage.buffers.waiting import WouldWait, is_quick
-from core.storage.entry import Stamp
-from core.tensor import TensorInfo
 
 router = APIRouter(prefix="/v1", tags=["Inspect"], route_class=TensorRoute)
 
@@ -58,15 +50,19 @@ async def stats(request: TensorRequest, tensor: TensorRef, query: StatsQuery) ->
     Of complex numbers, the magnitudes are taken."""
 
     def work(wait: bool) -> Response:
-        with lock_in_turn(request.store, tensor, wait) as lock:
-            reader = lock.tensor.reader.dequantized() if query.dequantize else lock.tensor.reader
-            part = Part.of(reader, request.selection, query.layout)
-            if not wait and (query.by or query.top or query.bins or not is_quick(part.reader.info)):
-                raise WouldWait
-            figures = summarize(
-                part, request.store.limits, query.bins, query.top, query.by, json_fragment
-            )
-            return json_response({**figures, "version": lock.status.version}, lock.stamp)
+        found, stamp = inspecting.statistics(
+            request.store,
+            tensor,
+            request.selection,
+            layout=query.layout,
+            dequantize=query.dequantize,
+            bins=query.bins,
+            top=query.top,
+            by=query.by,
+            pack=json_fragment,
+            wait=wait,
+        )
+        return json_response({**found, "version": stamp.version}, stamp)
 
     return await request.run(work)
 
@@ -79,43 +75,38 @@ async def stats(request: TensorRequest, tensor: TensorRef, query: StatsQuery) ->
 )
 @changes_nothing
 async def compare(request: TensorRequest, tensor: TensorRef, query: CompareQuery) -> Response:
-    """By `np.isclose`'s rule, where a NaN equals only a NaN. Quantized sides are compared as real
-    values. The expected side is the body, or the same selection of the tensor `with`."""
-    store = request.store
-
-    def answer(part: Part, expected: Reader, stamp: Stamp) -> Response:
-        found = comparison.compare(part, expected, query.rtol, query.atol)
-        return json_response({**found, "version": stamp.version}, stamp)
+    """By `np.isclose`'s rule or by `min_snr`; a NaN equals only a NaN. Quantized sides are compared
+    as real values. The expected side is the body, or the same selection of the tensor `with`."""
+    store, tolerance = request.store, query.tolerance
 
     def with_file(stream: Stream, _wait: bool) -> Response:
-        if not stream.peek(1):
-            raise InvalidRequest("the body is empty; send the expected .npy, or give with=NAME")
-        file = open_npy(stream, store.limits)
-        store.limits.check_tensor(file.shape, file.dtype.itemsize)
-
-        def lined_up(reader: Reader) -> tuple[Part, TensorInfo]:
-            part = Part.of(reader, request.selection, query.layout)
-            comparison.check_not_empty(part)
-            return part, describe_expected(part, file, query.layout, query.stated_dtype)
-
-        with lock_in_turn(
-            store, tensor
-        ) as lock:  # refuse early, but hold no lock while the body comes
-            lined_up(lock.tensor.reader)
-        with store.scratch() as scratch:
-            elements = file.read_all(scratch.empty)
-            with lock_in_turn(store, tensor) as lock:
-                part, expected = lined_up(lock.tensor.reader)
-                return answer(part, Reader(expected, elements), lock.stamp)
+        options = LoadOptions(
+            request.selection, query.layout, query.stated_dtype, quantization=query.quantization
+        )
+        found, stamp = inspecting.compare_with_file(
+            store, tensor, stream, query.body, options, tolerance, by=query.by, pack=json_fragment
+        )
+        return json_response({**found, "version": stamp.version}, stamp)
 
     def with_tensor(other: str) -> Response:
-        with _pair(request, tensor, other, query.layout) as sides:
-            return answer(*sides)
+        found, stamp = inspecting.compare_with_tensor(
+            store,
+            tensor,
+            other,
+            request.selection,
+            tolerance,
+            layout=query.layout,
+            by=query.by,
+            pack=json_fragment,
+        )
+        return json_response({**found, "version": stamp.version}, stamp)
 
     if query.other is None:
         return await request.consume(with_file)
     if await request.has_body():
         raise InvalidRequest("give either with= or a body, not both")
+    if query.quantization is not None:
+        raise InvalidRequest("scale= describes a body; the tensor in with= has its own")
     return await request.in_thread(partial(with_tensor, query.other))
 
 
@@ -128,21 +119,28 @@ async def image(request: TensorRequest, tensor: TensorRef, query: ImageQuery) ->
     """Two axes give a heat map, one pixel an element; three give a sheet of channels, or colour.
     NaN is magenta, +∞ red and −∞ cyan. Shrinking keeps them, and spikes, visible."""
     store = request.store
-    how = Drawing(store.limits.pixels, query.rgb, query.vmin, query.vmax, query.size, query.by)
-
-    @contextmanager
-    def single() -> Iterator[tuple[Part, None, Stamp]]:
-        with lock_in_turn(store, tensor) as lock:
-            reader = lock.tensor.reader.dequantized() if query.dequantize else lock.tensor.reader
-            yield Part.of(reader, request.selection, query.layout), None, lock.stamp
+    how = Drawing(
+        store.limits.pixels,
+        rgb=query.rgb,
+        low=query.vmin,
+        high=query.vmax,
+        size=query.size,
+        by=query.by,
+        percentile=query.percentile,
+    )
 
     def work() -> Response:
-        sides = (
-            single() if query.other is None else _pair(request, tensor, query.other, query.layout)
-        )
         with store.scratch() as scratch:
-            with sides as (part, expected, stamp):
-                picture = draw(part, expected, how, scratch.empty)
+            picture, stamp = inspecting.picture(
+                store,
+                tensor,
+                request.selection,
+                how,
+                scratch.empty,
+                other=query.other,
+                layout=query.layout,
+                dequantize=query.dequantize,
+            )
             png = encode_png(picture, query.colormap)
         facts = picture.low, picture.high, picture.shrink, picture.columns
         names = b"image-min", b"image-max", b"image-shrink", b"image-columns"
@@ -172,14 +170,3 @@ async def colormaps(request: TensorRequest, query: Options) -> Response:
         )
 
     return await request.in_thread(work)
-
-
-@contextmanager
-def _pair(
-    request: TensorRequest, tensor: TensorRef, other: str, layout: str | None
-) -> Iterator[tuple[Part, Reader, Stamp]]:
-    with request.store.read_together([tensor.name, other]) as (lock, other_lock):
-        tensor.precondition.check(tensor.name, *lock.stamp)
-        ours, theirs = lock.tensor.reader, other_lock.tensor.reader
-        expected = expected_from_tensor(ours, theirs, request.selection, layout)
-        yield Part.of(ours, request.selection, layout), expected, lock.stamp

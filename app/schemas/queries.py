@@ -5,7 +5,6 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from app.png import Colormap
 from core.dtypes import Dtype, parse_dtype
 from core.errors import InvalidRequest
 from core.formats.bodies import BodyOptions, Format, parse_shape
@@ -33,7 +32,6 @@ Cast = Annotated[
     Field(description="Convert to the tensor's dtype, refusing values that would not survive."),
 ]
 Replace = Annotated[bool, Field(description="Register the name anew if the file does not fit.")]
-Other = Annotated[str | None, Field(alias="with", description="The tensor to compare with.")]
 
 _SPAN = "An integer or `start:stop:step`; left out, the whole axis."
 
@@ -91,7 +89,7 @@ class Waiting(TensorOptions):
         return 30 if self.wait is None else self.wait
 
 
-class Selecting(TensorOptions):
+class Choosing(Options):
     selects = True
 
     n: str | None = Field(None, description=f"{_SPAN} Any letter of the layout works like these.")
@@ -101,6 +99,10 @@ class Selecting(TensorOptions):
     index: str | None = Field(
         None, description="Instead of letters: NumPy's basic indexing, as in `0,::-1,...,-1`."
     )
+
+
+class Selecting(Choosing, TensorOptions):
+    """Of a request about a part of one tensor."""
 
 
 class Pointing(TensorOptions):
@@ -241,37 +243,3 @@ class PointsQuery(TensorOptions):
     )
     layout: AxisNames = None
     dequantize: Dequantize = False
-
-
-class StatsQuery(Waiting, Selecting):
-    layout: AxisNames = None
-    dequantize: Dequantize = False
-    bins: int | None = Field(None, ge=1, examples=[8], description="Add a histogram.")
-    top: int | None = Field(None, ge=1, examples=[3], description="Add this many largest values.")
-    by: str | None = Field(
-        None, description="Add the same figures for each position on this axis: `c`, or its number."
-    )
-
-
-class CompareQuery(SmallFloats, Selecting):
-    other: Other = None
-    layout: Layout | None = Field(
-        None, description="The order of the file's axes; it also names those of a tensor with none."
-    )
-    rtol: Finite = Field(1e-5, ge=0, description="As in `np.isclose`.")
-    atol: Finite = Field(1e-8, ge=0, description="As in `np.isclose`.")
-    dequantize: bool = Field(False, description="No effect: quantized sides always are.")
-
-
-class ImageQuery(Waiting, Selecting):
-    layout: AxisNames = None
-    dequantize: Dequantize = False
-    other: Other = Field(None, description="Draw the absolute error against this tensor.")
-    by: str | None = Field(
-        None, description="The axis of the channels: a letter, or its number. By default, C."
-    )
-    rgb: bool = Field(False, description="Draw three channels as colour.")
-    colormap: Colormap = Field("viridis", description="For finite values.")
-    vmin: Finite | None = Field(None, description="The scale's low end; by default the minimum.")
-    vmax: Finite | None = Field(None, description="The scale's high end; by default the maximum.")
-    size: int | None = Field(None, ge=1, description="Shrink until no side has more pixels.")

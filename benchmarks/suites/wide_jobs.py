@@ -17,6 +17,7 @@ from core.dtypes import Array, as_bytes
 from core.inspection.comparison import compare
 from core.inspection.part import Part
 from core.inspection.statistics import summarize
+from core.inspection.tolerance import Tolerance
 from core.limits import Limits
 from tensorside_client import Client
 
@@ -165,7 +166,7 @@ class Jobs:
 
         part, body = Part.of(self._reader, Selection()), npy_pieces(self._array)
         ways = {
-            "core": Work(partial(compare, part, self._reader, 1e-5, 1e-8), right),
+            "core": Work(partial(compare, part, self._reader, Tolerance(), Limits()), right),
             "HTTP": Work(partial(self._json_of, "POST", "/compare", body), right),
             "client": Work(partial(self._tensor.compare, self._array), right),
             "tensorctl": Work(partial(self._tensorctl, "compare", "t", self._file)),

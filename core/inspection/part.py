@@ -1,7 +1,8 @@
 """The part of a tensor that a question is about."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,11 +10,18 @@ import numpy as np
 from core.blocks import Block, block_shape, blocks, contiguous
 from core.dtypes import Array, widened
 from core.errors import InvalidRequest
+from core.limits import Limits, check_limit
+from core.memory import reserve_memory
 from core.reader import Reader
 from core.selection import Selection, axis_of
 from core.tensor import Picks, Shape
 
-BLOCK_ELEMENTS = 1 << 17
+type Index = list[int]
+
+BLOCK_ELEMENTS = 1 << 18
+
+_BYTES_A_CHANNEL = 1500
+_TRANSPOSED_BYTES = 16 << 20  # the blocks in which channels are taken apart
 
 
 class Part(NamedTuple):
@@ -37,16 +45,37 @@ class Part(NamedTuple):
             raise InvalidRequest(f"by={by} is none of the axes that remain: {', '.join(remaining)}")
         return remaining.index(by)
 
-    def whole_index(self, position: int) -> list[int]:
-        """The index in the whole tensor of the part's element number `position`, in C order."""
-        index = []
-        for pick in reversed(self.picks):
-            if isinstance(pick, range):
-                position, within = divmod(position, len(pick))
-                index.append(pick[within])
-            else:
-                index.append(pick)
-        return index[::-1]
+    def admit_channels(self, axis: int | None, limits: Limits) -> int:
+        """How many entries an answer by this axis has, if the limit and the memory allow them."""
+        if axis is None:
+            return 1
+        count = self.reader.shape[axis]
+        check_limit(count, limits.entries, "entries of by", "select fewer, or raise {max_entries}")
+        reserve_memory(
+            count * _BYTES_A_CHANNEL + min(4 * self.reader.info.nbytes, _TRANSPOSED_BYTES)
+        )
+        return count
+
+    def locator(self, axis: int | None, channel: int) -> Callable[[int], Index]:
+        """From an element's number in C order, within a channel, to its index in the tensor."""
+        picks = list(self.picks)
+        if axis is not None:
+            at, span = [(at, pick) for at, pick in enumerate(picks) if isinstance(pick, range)][
+                axis
+            ]
+            picks[at] = span[channel]
+        return partial(_index, picks)
+
+
+def _index(picks: Picks, position: int) -> Index:
+    index = []
+    for pick in reversed(picks):
+        if isinstance(pick, range):
+            position, within = divmod(position, len(pick))
+            index.append(pick[within])
+        else:
+            index.append(pick)
+    return index[::-1]
 
 
 def runs(shape: Shape, most: int = BLOCK_ELEMENTS) -> Iterator[tuple[int, Block]]:

@@ -2,16 +2,19 @@
 
 import bisect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from core.blocks import Block, block_shape, blocks, contiguous
+from core.cancellation import check_cancelled
 from core.dtypes import Allocator, Array
 from core.errors import InvalidRequest, TooLarge
-from core.inspection.comparison import absolute_errors, check_not_empty
+from core.inspection.comparison import check_not_empty
+from core.inspection.difference import absolute_errors
+from core.inspection.pairing import real_values
 from core.inspection.part import BLOCK_ELEMENTS, Part, numbers
 from core.inspection.scale import (
     GAP,
@@ -23,14 +26,21 @@ from core.inspection.scale import (
     Scale,
     special_levels,
 )
+from core.inspection.tally import Tally
+from core.memory import reserve_memory
 from core.reader import Reader
 from core.tensor import Shape
 
 _LONGEST_SIDE = 1_000_000  # libpng's default limit
+_PERCENTILE_SAMPLE = 1_000_000
+_SHORT_STEP = 16  # up to here, a Python step for each offset beats NumPy's cost for each cell
 
 
 class Drawing(NamedTuple):
-    """How to draw. `size` bounds the longer side, in pixels; `by` is the channels' axis."""
+    """How to draw. `size` bounds the longer side, in pixels; `by` is the channels' axis.
+
+    With `percentile=99`, the scale runs from the 1st to the 99th, unless `low` or `high` is given.
+    """
 
     most_pixels: int
     rgb: bool = False
@@ -38,6 +48,7 @@ class Drawing(NamedTuple):
     high: float | None = None
     size: int | None = None
     by: str | None = None
+    percentile: float | None = None
 
 
 @dataclass(slots=True)
@@ -61,6 +72,11 @@ class _Planes(NamedTuple):
     def lengths(self) -> Shape:
         return tuple(self.shape[axis] for axis in self.axes)
 
+    def blocks(self) -> Iterator[tuple[Block, Array]]:
+        for block in blocks(self.shape, BLOCK_ELEMENTS):
+            check_cancelled()
+            yield block, self.read(block)
+
 
 def draw(part: Part, expected: Reader | None, how: Drawing, empty: Allocator) -> Picture:
     """With `expected`, the picture is of the absolute error. `empty` allocates large arrays."""
@@ -69,7 +85,7 @@ def draw(part: Part, expected: Reader | None, how: Drawing, empty: Allocator) ->
     channels, height, width = planes.lengths
     columns, shrink = _arrangement(1 if how.rgb else channels, height, width, how)
     as_stored = how.rgb and part.reader.dtype == np.uint8 and expected is None
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         low, high, mean = _value_range(planes, how, (0, 255) if as_stored else None)
         cells = -(-height // shrink), -(-width // shrink)
         if how.rgb:
@@ -78,8 +94,8 @@ def draw(part: Part, expected: Reader | None, how: Drawing, empty: Allocator) ->
             return Picture(pixels, None, low, high, shrink, 1)
         scale = Scale(low, high, mean, LEVELS)
         ranks = np.zeros((channels, *cells), np.uint8)
-        for block in blocks(planes.shape, BLOCK_ELEMENTS):
-            _keep_highest(ranks, planes, block, scale.ranks(planes.read(block), shrink > 1), shrink)
+        for block, values in planes.blocks():
+            _keep_highest(ranks, planes, block, scale.ranks(values, shrink > 1), shrink)
     levels = scale.level_of_rank if shrink > 1 else np.arange(256)
     return Picture(_sheet(ranks, columns), levels, low, high, shrink, columns)
 
@@ -110,9 +126,10 @@ def _planes(reader: Reader, expected: Reader | None, rgb: bool, by: int | None) 
     other = expected and expected.over(expected.info.with_axes(kept))
 
     def read(block: Block) -> Array:
-        if other is not None:
-            return absolute_errors(actual, other, block)
-        return numbers(actual, block).reshape(block_shape(block))
+        if other is None:
+            return numbers(actual, block).reshape(block_shape(block))
+        real = real_values(actual, other)
+        return absolute_errors(real(actual, block), real(other, block)).reshape(block_shape(block))
 
     return _Planes(actual.shape, (channel, row, column), read)
 
@@ -145,24 +162,35 @@ def _arrangement(channels: int, height: int, width: int, how: Drawing) -> tuple[
 def _value_range(
     planes: _Planes, how: Drawing, default: tuple[float, float] | None
 ) -> tuple[float, float, float]:
-    low, high, mean = math.inf, -math.inf, 0.0
-    count = 0
-    for block in blocks(planes.shape, BLOCK_ELEMENTS):
-        values = planes.read(block).reshape(-1)
-        least, most = float(values.min()), float(values.max())
-        if not (math.isfinite(least) and math.isfinite(most)):
-            if not (values := values[np.isfinite(values)]).size:
-                continue
-            least, most = float(values.min()), float(values.max())
-        low, high, count = min(low, least), max(high, most), count + values.size
-        sample = values[:: max(1, values.size // 1024) | 1]  # the mean only steers the shrinking
-        mean += (float(sample.mean(dtype=np.float64)) - mean) * values.size / count
-    low, high = default or ((low, high) if count else (0.0, 0.0))
+    """The ends of the scale, and the mean, which steers the shrinking."""
+    tally = Tally()
+    for _, values in planes.blocks():
+        tally.add(0, values.reshape(-1))
+    if not tally.finite:
+        low, high = 0.0, 0.0
+    elif how.percentile is not None:
+        low, high = _percentiles(planes, tally, how.percentile)
+    else:
+        low, high = default or (float(tally.min.value), float(tally.max.value))
     low = low if how.low is None else how.low
     high = max(high, low) if how.high is None else how.high
     if how.low is not None and high < low:
         raise InvalidRequest(f"vmin={low} lies above vmax={high}; swap them")
-    return min(low, high), high, mean
+    return min(low, high), high, float(tally.mean)
+
+
+def _percentiles(planes: _Planes, tally: Tally, upper: float) -> tuple[float, float]:
+    """Of the finite values, or of a fixed random sample of them if they are many."""
+    if upper == 100:
+        return float(tally.min.value), float(tally.max.value)
+    reserve_memory(3 * 8 * min(tally.finite, _PERCENTILE_SAMPLE))
+    share, rng = _PERCENTILE_SAMPLE / tally.finite, np.random.default_rng(0)
+    pieces = []
+    for _, values in planes.blocks():
+        finite = values.compress(np.isfinite(values).reshape(-1))
+        pieces.append(finite if share >= 1 else rng.choice(finite, math.ceil(finite.size * share)))
+    low, high = np.percentile(np.concatenate(pieces), [100 - upper, upper], method="nearest")
+    return float(low), float(high)
 
 
 def _keep_highest(canvas: Array, planes: _Planes, block: Block, ranks: Array, shrink: int) -> None:
@@ -178,6 +206,8 @@ def _keep_highest(canvas: Array, planes: _Planes, block: Block, ranks: Array, sh
 def _pooled(ranks: Array, start: int, shrink: int) -> Array:
     """The highest of every `shrink` along the first axis, which begins at element `start`."""
     lead = start % shrink
+    if shrink > _SHORT_STEP:
+        return np.maximum.reduceat(ranks, np.arange(-lead, len(ranks), shrink).clip(0))
     pooled = np.zeros_like(ranks[: -(-(lead + len(ranks)) // shrink)])
     for offset in range(min(shrink, len(ranks))):
         every = ranks[offset::shrink]
@@ -189,8 +219,7 @@ def _pooled(ranks: Array, start: int, shrink: int) -> Array:
 def _draw_colour(planes: _Planes, scale: Scale, shrink: int, pixels: Array) -> None:
     pixels[...] = 0
     canvas = pixels.transpose(2, 0, 1)
-    for block in blocks(planes.shape, BLOCK_ELEMENTS):
-        values = planes.read(block)
+    for block, values in planes.blocks():
         _keep_highest(canvas[:3], planes, block, scale.ranks(values, shrink > 1), shrink)
         if (special := special_levels(values)) is not None:
             channel = planes.axes[0]  # alpha holds the special level until the end

@@ -7,7 +7,7 @@ NaN is averaged away.
 
 import numpy as np
 
-from core.dtypes import Array
+from core.dtypes import Array, Dtype
 
 LEVELS = 252  # of a heat map's colour scale; the four that follow stand for themselves
 GAP, NEGINF, POSINF, NAN = range(LEVELS, 256)
@@ -22,7 +22,7 @@ SPECIAL_COLOURS = {
 class Scale:
     def __init__(self, low: float, high: float, mean: float, count: int) -> None:
         self._low, self._count = low, count
-        self._step = high / (count - 1) - low / (count - 1)  # high - low may overflow
+        self._step = (np.longdouble(high) - low) / (count - 1)  # float64 may not hold it
         distance = np.abs(np.arange(count) - self._positions(np.array([mean])) + 0.5)
         self.level_of_rank = np.append(distance.argsort(kind="stable"), np.arange(count, 256))
         self._rank_of_level = self.level_of_rank.argsort().astype(np.uint8)
@@ -37,16 +37,17 @@ class Scale:
         if not self._step > 0:
             sides = np.sign(values.astype(np.float64) - self._low)
             return np.asarray(sides * self._count + self._count // 2)
-        if (
-            values.dtype == np.float32
-            and 1e-30 < self._step < 1e30
-            and abs(self._low) < 1e3 * self._step
-        ):
-            positions: Array = values * np.float32(1 / self._step)
-        else:
-            positions = np.divide(values, self._step, dtype=np.float64)
-        positions += 0.5 - self._low / self._step
+        real = self._precision(values.dtype)
+        positions: Array = np.subtract(values, real(self._low), dtype=real)
+        positions *= real(1 / self._step)
+        positions += 0.5
         return positions
+
+    def _precision(self, dtype: Dtype) -> type:
+        """The fastest type that tells the levels apart, and does not overflow between the ends."""
+        if dtype == np.float32 and 1e-30 < self._step < 1e30 and abs(self._low) < 1e3 * self._step:
+            return np.float32
+        return np.float64 if 1e-300 < self._step < 1e300 else np.longdouble
 
 
 def special_levels(values: Array) -> Array | None:

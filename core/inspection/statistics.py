@@ -1,20 +1,52 @@
 """`summarize`: counts, extremes, mean and spread, as NumPy gives them in float64."""
 
-import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
 
 from core.dtypes import Array
-from core.inspection.part import Part, numbers, runs
-from core.inspection.tally import NON_FINITE, NOWHERE, Tally
+from core.inspection.histogram import BinCounts, Bins
+from core.inspection.part import Index, Part, numbers
+from core.inspection.scan import scan
+from core.inspection.tally import Tally
 from core.limits import Limits, check_limit
-from core.reader import Reader
-from core.values import spelled
+from core.memory import reserve_memory
 
-_TALLY_ELEMENTS = 1 << 19  # with fewer, the bookkeeping of each block shows
-_MOST_ROWS_AT_ONCE = 128
+_BYTES_AN_EXTRA = 64  # a bin or a top value, with its text
+
+
+class Histogram(TypedDict):
+    edges: Array
+    counts: Array
+
+
+class Ranked(TypedDict):
+    index: Index
+    value: float
+
+
+class Statistics(TypedDict):
+    """Extremes and moments are of the finite values. Indexes are into the whole tensor."""
+
+    count: int
+    nan: int
+    posinf: int
+    neginf: int
+    zeros: int
+    min: float | None
+    max: float | None
+    mean: float | None
+    std: float | None
+    argmin: Index | None
+    argmax: Index | None
+    first_nonfinite: Index | None
+    first_nan: Index | None
+    first_posinf: Index | None
+    first_neginf: Index | None
+    histogram: NotRequired[Histogram]
+    top: NotRequired[list[Ranked]]
+    by: NotRequired[list[Any]]  # the statistics of each position, as `pack` gave them
 
 
 def summarize(
@@ -23,118 +55,108 @@ def summarize(
     bins: int | None = None,
     top: int | None = None,
     by: str | None = None,
-    pack: Callable[[dict[str, Any]], object] = dict,
-) -> dict[str, Any]:
+    pack: Callable[[Any], object] = dict,
+) -> Statistics:
     """`by` is an axis letter, or the number of an axis of the whole tensor.
 
     `pack` makes each entry of `by` smaller, where there may be tens of thousands.
     """
     axis = None if by is None else part.axis(by)
-    channels = 1 if axis is None else part.reader.shape[axis]
-    check_limit(channels, limits.entries, "entries of by", "select fewer, or raise {max_entries}")
-    check_limit(bins or 0, limits.entries, "bins", "ask for fewer, or raise {max_entries}")
-    check_limit((top or 0) * max(channels, 1), limits.entries, "top entries", "ask for fewer")
-    check_limit((bins or 0) * channels, limits.json_values, "bins in all", "ask for fewer")
-
-    def figures(of: Part, tallied: Tally, row: int) -> dict[str, Any]:
-        found = _figures(tallied, row, of.whole_index)
-        if bins is not None:
-            found["histogram"] = _histogram(of.reader, bins, found["min"], found["max"])
-        if top is not None:
-            found["top"] = _top(of, top)
-        return found
-
-    with np.errstate(over="ignore", invalid="ignore"):
-        summary = figures(part, tally(part.reader), 0)
-        if axis is not None:
-            rows = tally(part.reader, axis)
-            parts = (_channel(part, axis, row, bool(bins or top)) for row in range(channels))
-            summary["by"] = [pack(figures(one, rows, row)) for row, one in enumerate(parts)]
+    channels = part.admit_channels(axis, limits)
+    check_extras(channels, bins, top, limits)
+    reserve_memory(channels * ((bins or 0) + (top or 0)) * _BYTES_AN_EXTRA)
+    (summary,) = _statistics(part, None, bins, top)
+    if axis is not None:
+        summary["by"] = [pack(channel) for channel in _statistics(part, axis, bins, top)]
     return summary
 
 
-def tally(reader: Reader, axis: int | None = None) -> Tally:
-    """One row for each position along `axis`, or one for everything."""
-    others = [other for other in range(len(reader.shape)) if other != axis]
-    reader = reader.over(reader.info.with_axes([axis, *others]))
-    channels, *rest = reader.shape
-    result = Tally(channels, min(_TALLY_ELEMENTS, reader.info.count))
-    at_once = max(1, _TALLY_ELEMENTS // max(math.prod(rest), 1))
-    if 0 < abs(reader.info.strides_bytes[0]) < 64:  # neighbouring channels share cache lines
-        at_once = max(at_once, min(channels, _MOST_ROWS_AT_ONCE))
-    for start in range(0, channels, at_once):
-        rows = slice(start, stop := min(start + at_once, channels))
-        for position, block in runs(tuple(rest), _TALLY_ELEMENTS // at_once):
-            result.add(rows, position, numbers(reader, (rows, *block)).reshape(stop - start, -1))
-    return result
+def check_extras(summaries: int, bins: int | None, top: int | None, limits: Limits) -> None:
+    check_limit(bins or 0, limits.entries, "bins", "ask for fewer, or raise {max_entries}")
+    check_limit((top or 0) * max(summaries, 1), limits.entries, "top entries", "ask for fewer")
+    check_limit((bins or 0) * summaries, limits.json_values, "bins in all", "ask for fewer")
 
 
-def _channel(part: Part, axis: int, row: int, with_reader: bool) -> Part:
-    picks, reader = list(part.picks), part.reader
-    at, span = [(at, pick) for at, pick in enumerate(picks) if isinstance(pick, range)][axis]
-    picks[at] = span[row]
-    if with_reader:
-        within = [row if at == axis else range(length) for at, length in enumerate(reader.shape)]
-        reader = reader.over(reader.info.select(within))
-    return Part(reader, picks)
+def _statistics(
+    part: Part, axis: int | None, bins: int | None, top: int | None
+) -> Iterator[Statistics]:
+    readers = [part.reader]
+    tallies = list(scan(readers, axis, numbers, lambda _: Tally()))
+    histograms = largest = None
+    if bins is not None:
+        histograms = scan(readers, axis, numbers, lambda at: _empty_histogram(tallies[at], bins))
+    if top is not None:
+        largest = scan(readers, axis, numbers, lambda _: _Largest(top))
+    for channel, tally in enumerate(tallies):
+        locate = part.locator(axis, channel)
+        found = _figures(tally, locate)
+        if histograms is not None:
+            counted = next(histograms)
+            found["histogram"] = {"edges": counted.edges, "counts": counted.counts}
+        if largest is not None:
+            found["top"] = next(largest).ranked(locate)
+        yield found
 
 
-def _figures(rows: Tally, row: int, locate: Callable[[int], list[int]]) -> dict[str, Any]:
-    def place(position: int) -> list[int] | None:
-        return None if position == NOWHERE else locate(position)
-
-    finite = rows.finite.item(row)
-    counts = {kind: rows.counts[kind].item(row) for kind in NON_FINITE}
-    firsts = {f"first_{kind}": rows.firsts[kind].item(row) for kind in NON_FINITE}
+def _figures(tally: Tally, locate: Callable[[int], Index]) -> Statistics:
+    finite, counts = tally.finite, tally.counts
+    firsts = {kind: locate(position) for kind, position in tally.firsts.items()}
     return {
         "count": finite + sum(counts.values()),
-        **counts,
-        "zeros": rows.zeros.item(row),
-        "min": rows.min.item(row) if finite else None,
-        "max": rows.max.item(row) if finite else None,
-        "mean": spelled(rows.mean.item(row)) if finite else None,
-        "std": spelled(math.sqrt(rows.squares.item(row) / finite)) if finite else None,
-        "argmin": place(rows.argmin.item(row)),
-        "argmax": place(rows.argmax.item(row)),
-        "first_nonfinite": place(min(firsts.values())),
-        **{key: place(position) for key, position in firsts.items()},
+        "nan": counts.get("nan", 0),
+        "posinf": counts.get("posinf", 0),
+        "neginf": counts.get("neginf", 0),
+        "zeros": tally.zeros,
+        "min": tally.min.value if finite else None,
+        "max": tally.max.value if finite else None,
+        "mean": float(tally.mean) if finite else None,
+        "std": tally.std if finite else None,
+        "argmin": locate(tally.min.position) if finite else None,
+        "argmax": locate(tally.max.position) if finite else None,
+        "first_nonfinite": locate(min(tally.firsts.values())) if firsts else None,
+        "first_nan": firsts.get("nan"),
+        "first_posinf": firsts.get("posinf"),
+        "first_neginf": firsts.get("neginf"),
     }
 
 
-def _histogram(
-    reader: Reader, bins: int, low: float | None, high: float | None
-) -> dict[str, Array]:
-    """np.histogram of the finite values. Sorting a block is faster than binning it."""
-    low, high = (0.0, 1.0) if low is None or high is None else (float(low), float(high))
-    if low == high:
-        low, high = low - 0.5, high + 0.5
-    scale = 2 if math.isinf(high - low) else 1
-    edges = np.linspace(low / scale, high / scale, bins + 1) * scale
-    ends = np.append(edges[:-1], np.nextafter(high, np.inf))  # the last bin includes its end
-    below = np.zeros(bins + 1, np.int64)
-    for _, block in runs(reader.shape):
-        values = numbers(reader, block)
-        below += np.sort(values.astype(np.promote_types(values.dtype, np.float32))).searchsorted(
-            ends
-        )
-    return {"edges": edges, "counts": np.diff(below)}
+def _empty_histogram(tally: Tally, bins: int) -> BinCounts:
+    low, high = (tally.min.value, tally.max.value) if tally.finite else (0, 1)
+    return BinCounts(Bins(bins, float(low), float(high)), all_finite=not tally.counts)
 
 
-def _top(part: Part, count: int) -> list[dict[str, Any]]:
+class _Largest:
     """The largest finite values; of equal ones, the first."""
-    best: Array = np.zeros(0)
-    places = np.zeros(0, np.int64)
-    for position, block in runs(part.reader.shape):
-        values = numbers(part.reader, block)
-        found = np.flatnonzero(values > best[-1] if len(best) == count else values == values)
-        found = found[np.isfinite(values[found])]
-        if len(found) > count:
-            candidates = values[found]
-            found = found[candidates >= np.partition(candidates, -count)[-count]]
-        if len(found):
-            best = np.concatenate([best.astype(values.dtype), values[found]])
-            places = np.concatenate([places, position + found])
-            order = np.lexsort((-places, best))[: -count - 1 : -1]
-            best, places = best[order], places[order]
-    pairs = zip(places.tolist(), best.tolist(), strict=True)
-    return [{"index": part.whole_index(place), "value": value} for place, value in pairs]
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._values: Array = np.zeros(0)
+        self._positions: Array = np.zeros(0, np.int64)
+
+    def add(self, position: int, /, *sides: Array) -> None:
+        (values,) = sides
+        candidates = np.isfinite(values)
+        if len(self._values) == self._count:
+            candidates &= values > self._values[-1]
+        found = np.flatnonzero(candidates)
+        values = values.take(found)
+        if len(found) > self._count:
+            least = np.partition(values, -self._count)[-self._count]
+            ties = np.flatnonzero(values == least)[: self._count]
+            kept = np.concatenate([np.flatnonzero(values > least), ties])
+            values, found = values[kept], found[kept]
+        self._keep_largest(values, position + found)
+
+    def merge(self, later: Self, /) -> None:
+        self._keep_largest(later._values, later._positions)
+
+    def ranked(self, locate: Callable[[int], Index]) -> list[Ranked]:
+        pairs = zip(self._positions.tolist(), self._values.tolist(), strict=True)
+        return [{"index": locate(position), "value": value} for position, value in pairs]
+
+    def _keep_largest(self, values: Array, positions: Array) -> None:
+        if len(values):
+            values = np.concatenate([self._values.astype(values.dtype), values])
+            positions = np.concatenate([self._positions, positions])
+            order = np.lexsort((-positions, values))[: -self._count - 1 : -1]
+            self._values, self._positions = values[order], positions[order]

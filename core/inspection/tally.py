@@ -1,103 +1,121 @@
-"""Counts, extremes and moments of many rows of numbers at once, gathered a block at a time."""
+"""Counts, extremes and moments of a sequence of real numbers, gathered a block at a time."""
 
-from collections.abc import Callable
+import math
+from typing import NamedTuple, Self
 
+import numkong
 import numpy as np
 
 from core.dtypes import Array
 
-NON_FINITE = ("nan", "posinf", "neginf")
-NOWHERE = np.iinfo(np.int64).max
+type _Real = float | np.longdouble
 
+NON_FINITE = ("nan", "posinf", "neginf")
+
+# Within these magnitudes, float64 holds the squares of a block and their sum.
+_SMALLEST, _LARGEST = 1e-130, 1e130
 # Below this share of the sum of squares, the variance has lost too many digits to cancellation.
 _LEAST_SPREAD = 1e-3
+_ZERO = np.longdouble(0)
+
+
+class Extreme(NamedTuple):
+    value: float  # or an int, so that 64-bit integers stay exact
+    position: int
 
 
 class Tally:
-    """Each attribute has one entry a row. Positions count along the row."""
+    """Extremes and moments are of the finite values. Of equal extremes, the first counts."""
 
-    def __init__(self, rows: int, block_elements: int) -> None:
-        self.finite = np.zeros(rows, np.int64)
-        self.zeros = np.zeros(rows, np.int64)
-        self.counts = {kind: np.zeros(rows, np.int64) for kind in NON_FINITE}
-        self.firsts = {kind: np.full(rows, NOWHERE) for kind in NON_FINITE}
-        self.argmin, self.argmax = np.full(rows, NOWHERE), np.full(rows, NOWHERE)
-        self.min: Array = np.zeros(0)  # these two take the dtype of the first block,
-        self.max: Array = np.zeros(0)  # so that 64-bit integers stay exact
-        self.mean, self.squares = np.zeros(rows), np.zeros(rows)  # of distances from the mean
-        self._wide = np.empty(block_elements)
+    __slots__ = ("counts", "finite", "firsts", "max", "mean", "min", "squares", "zeros")
 
-    def add(self, rows: slice, position: int, values: Array) -> None:
-        """`values` has shape (rows, n), and continues each of these rows at `position`."""
-        if not self.min.size:
-            self.min, self.max = np.zeros((2, self.finite.size), values.dtype)
-        self.zeros[rows] += _count(values == 0)
-        (low_at, low), (high_at, high) = _extreme(values, np.argmin), _extreme(values, np.argmax)
-        count: Array | int = values.shape[1]
-        excluded = None
-        if not (np.isfinite(low) & np.isfinite(high)).all():  # a NaN is either extreme
-            excluded = self._add_non_finite(rows, position, values)
-            count = count - _count(excluded)
-            low_at, low = _extreme(np.where(excluded, np.inf, values), np.argmin)
-            high_at, high = _extreme(np.where(excluded, -np.inf, values), np.argmax)
-        first = (self.finite[rows] == 0) & (count > 0)
-        if (lower := first | (low < self.min[rows]) & (count > 0)).any():
-            self.min[rows][lower], self.argmin[rows][lower] = low[lower], position + low_at[lower]
-        if (higher := first | (high > self.max[rows]) & (count > 0)).any():
-            self.max[rows][higher] = high[higher]
-            self.argmax[rows][higher] = position + high_at[higher]
-        self._add_moments(rows, values, count, excluded)
+    def __init__(self) -> None:
+        self.finite = self.zeros = 0
+        self.counts: dict[str, int] = {}  # these two by NON_FINITE, for the kinds that occur
+        self.firsts: dict[str, int] = {}
+        self.min = Extreme(math.inf, 0)
+        self.max = Extreme(-math.inf, 0)
+        # Extended, since sums and squares leave float64's range. Squares are of deviations.
+        self.mean = self.squares = _ZERO
 
-    def _add_non_finite(self, rows: slice, position: int, values: Array) -> Array:
+    @property
+    def std(self) -> float:
+        return float(np.sqrt(self.squares / self.finite))
+
+    def add(self, position: int, /, *sides: Array) -> None:
+        (values,) = sides
+        low_at, high_at = int(values.argmin()), int(values.argmax())
+        low, high = values.item(low_at), values.item(high_at)
+        if not (math.isfinite(low) and math.isfinite(high)):  # a NaN is either extreme
+            places = self._count_non_finite(position, values)
+            if not places.size:
+                return
+            values = values.take(places)
+            low_at, high_at = int(values.argmin()), int(values.argmax())
+            low, high = values.item(low_at), values.item(high_at)
+            low_at, high_at = places.item(low_at), places.item(high_at)
+        if low < self.min.value:
+            self.min = Extreme(low, position + low_at)
+        if high > self.max.value:
+            self.max = Extreme(high, position + high_at)
+        if low <= 0 <= high:
+            self.zeros += int(np.count_nonzero(values == 0))
+        self._add_moments(len(values), *_moments(values, low, high))
+
+    def merge(self, later: Self, /) -> None:
+        self.zeros += later.zeros
+        for kind, count in later.counts.items():
+            self._add_kind(kind, count, later.firsts[kind])
+        if later.min.value < self.min.value:
+            self.min = later.min
+        if later.max.value > self.max.value:
+            self.max = later.max
+        if later.finite:
+            self._add_moments(later.finite, later.mean, later.squares)
+
+    def _count_non_finite(self, position: int, values: Array) -> Array:
+        """Gives the places of the other values."""
         masks = np.isnan(values), values == np.inf, values == -np.inf
         for kind, mask in zip(NON_FINITE, masks, strict=True):
-            found = _count(mask)
-            new = (self.counts[kind][rows] == 0) & (found > 0)
-            self.firsts[kind][rows][new] = position + mask.argmax(axis=1)[new]
-            self.counts[kind][rows] += found
-        excluded: Array = ~np.isfinite(values)
-        return excluded
+            if count := int(np.count_nonzero(mask)):
+                self._add_kind(kind, count, position + int(mask.argmax()))
+        return np.flatnonzero(np.isfinite(values))
 
-    def _add_moments(
-        self, rows: slice, values: Array, count: Array | int, excluded: Array | None
-    ) -> None:
-        wide = self._wide[: values.size].reshape(values.shape)
-        wide[...] = values
-        divisor = np.maximum(count, 1)
-        mean, squares, raw_squares = self._moments(wide, divisor, excluded)
-        if not (squares >= _LEAST_SPREAD * raw_squares).all() or np.isinf(raw_squares).any():
-            wide -= mean[:, None]
-            correction, squares, _ = self._moments(wide, divisor, excluded)
-            mean += np.nan_to_num(correction, posinf=0, neginf=0)
-        # Chan, Golub and LeVeque's rule for merging two sets.
-        before = self.finite[rows]
-        shift, share = mean - self.mean[rows], count / np.maximum(before + count, 1)
-        self.squares[rows] += np.fmax(squares, 0) + shift * (shift * (share * before))
-        self.mean[rows] += shift * share
-        before += count
+    def _add_kind(self, kind: str, count: int, first: int) -> None:
+        self.counts[kind] = self.counts.get(kind, 0) + count
+        self.firsts.setdefault(kind, first)
 
-    def _moments(
-        self, wide: Array, count: Array, excluded: Array | None
-    ) -> tuple[Array, Array, Array]:
-        if excluded is not None:
-            np.putmask(wide, excluded, 0)
-        total, raw_squares = np.einsum("ij->i", wide), np.vecdot(wide, wide)
-        mean = total / count
-        return (
-            mean,
-            np.where(np.isinf(raw_squares), np.inf, raw_squares - mean * total),
-            raw_squares,
-        )
+    def _add_moments(self, count: int, mean: _Real, squares: _Real) -> None:
+        """Chan, Golub and LeVeque's rule for merging two sets."""
+        before = self.finite
+        self.finite += count
+        shift = mean - self.mean
+        step = shift * (count / self.finite)
+        self.mean += step
+        self.squares += squares + shift * step * before
 
 
-def _extreme(values: Array, find: Callable[[Array, int], Array]) -> tuple[Array, Array]:
-    """Each row's first extreme: its position and its value."""
-    positions = find(values, 1)
-    return positions, values[np.arange(len(values)), positions]
+def _moments(values: Array, low: float, high: float) -> tuple[_Real, _Real]:
+    """The mean of finite values from `low` to `high`, and the sum of their squared deviations."""
+    if low == high:
+        return float(low), 0.0
+    count = len(values)
+    in_range = _SMALLEST < max(-low, high) < _LARGEST
+    if in_range:
+        total, raw_squares = _sums(values)
+        squares = raw_squares - total * total / count
+        if squares >= _LEAST_SPREAD * raw_squares:
+            return total / count, squares
+    deviations: Array = values.astype(np.float64 if in_range else np.longdouble)
+    centre = deviations.mean()
+    deviations -= centre
+    rest = deviations.mean()  # what rounding has left of it
+    return centre + rest, np.vdot(deviations, deviations) - rest * rest * count
 
 
-def _count(mask: Array) -> Array:
-    if mask.shape[1] >= 2048:  # count_nonzero is only fast without an axis
-        return np.array([np.count_nonzero(row) for row in mask])
-    counts: Array = mask.view(np.uint8).sum(axis=1, dtype=np.int16).astype(np.int64)
-    return counts
+def _sums(values: Array) -> tuple[float, float]:
+    """Of the values and of their squares, added up in float64."""
+    if np.can_cast(values.dtype, np.float32):
+        return numkong.moments(values.astype(np.float32, copy=False))
+    wide = values.astype(np.float64, copy=False)
+    return float(np.einsum("i->", wide)), float(wide @ wide)

@@ -11,7 +11,7 @@ import pytest
 from core import Quantization, TensorError
 from core.blocks import blocks, copy
 from core.casting import cast
-from core.dtypes import DTYPES, SMALL_FLOATS, is_float, widened
+from core.dtypes import DTYPES, FLOAT8_E8M0, SMALL_FLOATS, is_float, widened
 from tests.support import arrays
 from tests.support.api import assert_same
 
@@ -26,6 +26,8 @@ def survives(value, converted):
     if converted.dtype.kind in "biu":
         return result == value
     if value.imag != 0 and converted.dtype.kind != "c":
+        return False
+    if converted.dtype == FLOAT8_E8M0 and value.real < 2.0**-127:  # it has no zero to round to
         return False
     pairs = (value.real, result.real), (value.imag, result.imag)
     return all(math.isnan(was) or math.isfinite(now) or was == now for was, now in pairs)
@@ -125,7 +127,7 @@ def test_values_beside_a_tie_are_rounded_once(dtype):
     steps = widened(codes.view(dtype))
     steps = steps[np.isfinite(steps)].astype("f8")
     ties = (steps[:-1] + steps[1:]) / 2
-    for sign in (1, -1):
+    for sign in (1,) if dtype == FLOAT8_E8M0 else (1, -1):
         assert_same(cast(sign * np.nextafter(ties, 0), dtype), (sign * steps[:-1]).astype(dtype))
         assert_same(
             cast(sign * np.nextafter(ties, np.inf), dtype), (sign * steps[1:]).astype(dtype)

@@ -7,11 +7,12 @@ import pytest
 
 from core import Quantization, Reader, Selection, TensorError
 from core.dtypes import DTYPES, is_float
-from core.inspection.comparison import compare
+from core.inspection import comparison
 from core.inspection.part import Part
 from core.inspection.picture import Drawing, draw
 from core.inspection.scale import GAP, LEVELS, NAN, NEGINF, POSINF
 from core.inspection.statistics import summarize
+from core.inspection.tolerance import Tolerance
 from core.limits import Limits
 from tests.support import arrays
 
@@ -20,6 +21,11 @@ SPECIAL = [np.nan, np.inf, -np.inf, 0.0]
 
 def whole(array, layout=None, quantization=None):
     return Part.of(arrays.reader_of(array, layout, quantization), Selection())
+
+
+def compare(part, expected, rtol=None, atol=None, min_snr=None, by=None):
+    comparison.check_not_empty(part)
+    return comparison.compare(part, expected, Tolerance(rtol, atol, min_snr), Limits(), by)
 
 
 def measurements(rng, shape, dtype):

@@ -1,0 +1,1 @@
+"""Two runs of a model: which layers belong together, and where their values part."""
