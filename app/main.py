@@ -119,7 +119,7 @@ class Tensorside(FastAPI):
     @asynccontextmanager
     async def _lifespan(self, app: FastAPI) -> AsyncIterator[Any]:
         try:
-            self.service  # noqa: B018 (a bad setting or folder stops the start, not a request)
+            self.service.watch.start()  # so a bad setting or folder also stops the start
             async with self._added_lifespan(app) as state:
                 yield state
         finally:

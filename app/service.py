@@ -16,6 +16,7 @@ from app.monitors import Monitors
 from app.preload import Preload, source_gauges
 from app.settings import Settings, unknown_variables
 from app.sources import open_source
+from app.watch import WatchMetrics
 from core.errors import Busy, InvalidRequest, UnusableFolder
 from core.operations.describing import StateCounter
 from core.storage import Store
@@ -55,7 +56,11 @@ class Service:
         self.limits = self.store.limits
         self.budget = Budget(settings.max_memory, self.limits.lock_seconds)
         self.states = StateCounter(self.store)
+        self._stopping = threading.Event()
+        self.monitors = Monitors(self.store, self._stopping)
+        self.watch = WatchMetrics(self.store, self.monitors, settings, self._stopping.is_set)
         self.metrics = Metrics(self.store, self.states, operations)
+        self.metrics.collectors.append(self.watch.collect)
         self.store.on_lock_wait = self.metrics.record_lock_wait
         self.preload: Preload | None = None
         if self.source and (settings.preload or settings.follow):
@@ -64,8 +69,6 @@ class Service:
             )
             self.metrics.collectors.append(lambda: source_gauges(preload.outcome()))
         self._threads = ThreadPoolExecutor(self.budget.most_threads, "request")
-        self._stopping = threading.Event()
-        self.monitors = Monitors(self.store, self._stopping)
         self._hide_tokens = HideTokens(self.access.tokens)
         for name in _ACCESS_LOGGERS:
             logging.getLogger(name).addFilter(self._hide_tokens)

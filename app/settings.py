@@ -1,6 +1,7 @@
 """Every setting, as a flag of `tensorside serve` and as TENSORSIDE_<NAME>."""
 
 import difflib
+import json
 import os
 import re
 from dataclasses import fields
@@ -16,7 +17,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from core.limits import Limits
 
@@ -71,6 +72,9 @@ class Settings(BaseSettings):
     follow: Seconds | None = Field(
         None, description="preload, and take up the source's changes every so many seconds"
     )
+    watch: Annotated[list[str], NoDecode] = Field(
+        [], description="give metrics of the tensors under this prefix; may be repeated"
+    )
     share_group: str | None = Field(
         None, description="group, by name or number, that may map buffers and use the socket"
     )
@@ -96,6 +100,7 @@ class Settings(BaseSettings):
     max_members: Count = Field(Limits.members, description="members of an archive")
     max_entries: Count = Field(Limits.entries, description="bins, top and entries of by")
     max_pixels: Count = Field(Limits.pixels, description="pixels of an image")
+    max_watched: Count = Field(1000, description="tensors that --watch measures")
     max_lock_seconds: Seconds = Field(Limits.lock_seconds, description="wait for a lock")
     max_stall_seconds: Seconds = Field(
         Limits.stall_seconds, description="an upload or download may stand still"
@@ -131,6 +136,14 @@ class Settings(BaseSettings):
         if token is not None and not TOKEN_PATTERN.fullmatch(token := token.strip()):
             raise ValueError("use only ASCII letters, digits and punctuation, with no space")
         return token
+
+    @field_validator("watch", mode="before")
+    @classmethod
+    def _one_or_a_list(cls, value: object) -> object:
+        """In the environment it is one prefix, or a JSON list of them."""
+        if not isinstance(value, str):
+            return value
+        return json.loads(value) if value.startswith(('["', "[]")) else [value]
 
     @field_validator("share_group")
     @classmethod

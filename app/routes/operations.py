@@ -64,5 +64,6 @@ async def status(request: TensorRequest, query: Options) -> Response:
 )
 async def metrics(request: TensorRequest, query: Options) -> Response:
     """Requests, latency, bytes, space and lock waits."""
+    request.service.watch.start()  # a mounted application has had no lifespan event
     text = await request.in_thread(request.service.metrics.text, light=True)
     return Response(text, [(b"content-type", _PROMETHEUS)])

@@ -80,6 +80,7 @@ def _add_option(parser: argparse._ActionsContainer, name: str) -> None:
     shown = f" (default: {default})" if isinstance(default, str | int | float) else ""
     parser.add_argument(
         _flag(name),
+        action="append" if field.annotation == list[str] else "store",
         metavar=name.rpartition("_")[2].upper(),
         default=argparse.SUPPRESS,
         help=f"{field.description}{shown}",

@@ -2,6 +2,7 @@
 
 import importlib.util
 import ipaddress
+import json
 import logging.config
 import os
 import resource
@@ -76,7 +77,9 @@ def _needs_made_token(settings: Settings, tcp: socket.socket | None) -> bool:
 def _run(settings: Settings, sockets: list[socket.socket]) -> bool:
     """Workers find their settings in the environment."""
     for name, value in settings.model_dump(exclude_none=True).items():
-        os.environ[ENV_PREFIX + name.upper()] = str(value)
+        os.environ[ENV_PREFIX + name.upper()] = (
+            json.dumps(value) if isinstance(value, list) else str(value)
+        )
     os.environ[ENV_PREFIX + "RUN_ID"] = os.urandom(8).hex()
     config = uvicorn.Config(
         "app.server.worker:load_app",

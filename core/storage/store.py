@@ -228,7 +228,7 @@ class Store:
                 on_error.enter_context(lock)
                 precondition.check(name, *lock.stamp)
                 on_error.pop_all()
-        return _readable(lock) if lock.status.state or not lock.status.version else lock
+        return readable(lock) if lock.status.state or not lock.status.version else lock
 
     def read_again(self, earlier: Lock, wait: bool = True) -> Lock:
         """The same version once more, after its lock was released."""
@@ -243,7 +243,7 @@ class Store:
         """Several tensors at one moment. No lock is kept while another is waited for."""
         locks = retry_if_overtaken(lambda: self._lock_all(names))
         try:
-            yield [_readable(lock) for lock in locks]
+            yield [readable(lock) for lock in locks]
         finally:
             for lock in locks:
                 lock.release()
@@ -350,7 +350,7 @@ def state_of(status: Status) -> State:
     return "ready" if status.version else "empty"
 
 
-def _readable(lock: Lock) -> Lock:
+def readable(lock: Lock) -> Lock:
     entry = lock.tensor.entry
     if lock.status.state & WRITING:
         lock.release()

@@ -44,7 +44,6 @@ class Monitor:
         self._tasks: list[asyncio.Task[None]] = []
         self._catching_up = asyncio.Lock()
         self._unswept: deque[str] = deque()
-        self._silently_written: set[str] = set()
         self._newest_id = self._wakings = 0
         self._is_open = True
 
@@ -173,7 +172,7 @@ class Monitor:
             return self._stop()
         self._notifications.start()
         await self._catch_up()
-        await _in_slices(self._look_for_silent_write, self._files_to_sweep())
+        await _in_slices(self._tracker.look, self._files_to_sweep())
 
     def _files_to_sweep(self) -> set[str]:
         tracker, unswept = self._tracker, self._unswept
@@ -181,13 +180,7 @@ class Monitor:
             self._unswept = unswept = deque(tracker.buffers)
         in_turn = {unswept.popleft() for _ in range(min(len(unswept), SWEPT_IN_TURN))}
         waited_for = {tracker.file_of[name] for name in self._waiters if name in tracker.file_of}
-        self._silently_written &= tracker.buffers.keys()
-        return in_turn | waited_for | self._silently_written
-
-    def _look_for_silent_write(self, file: str) -> None:
-        if self._tracker.look(file):
-            self._silently_written.add(file)
-            self._tracker.touch(file)
+        return in_turn | waited_for | tracker.silently_written
 
     async def _forget_unwanted(self) -> None:
         """Not at once, since whoever follows a tensor is back within a moment."""

@@ -1,6 +1,7 @@
 """The last known version of each tensor that someone cares about, and finding out what differs."""
 
 import os
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from core.storage.buffers.file import peek_status
 from core.storage.buffers.trailer import DELETED, Status
 from core.storage.catalog import Catalog, Location
 from core.storage.folder import DataFolder
+
+_CLOCK_STEP_SECONDS = 0.02  # two writes within it may get the same date
 
 
 class TensorChange(NamedTuple):
@@ -22,12 +25,13 @@ class TensorChange(NamedTuple):
 
 
 class _Buffer:
-    __slots__ = ("ids", "path", "removals", "size_bytes", "status")
+    __slots__ = ("ids", "modified", "path", "removals", "size_bytes", "status")
 
     def __init__(self, path: str, size_bytes: int) -> None:
         self.path, self.size_bytes = path, size_bytes
         self.ids: dict[str, int] = {}  # of its tensors, by name
         self.status: Status | None = None  # as last reported
+        self.modified = 0.0
         self.removals = 0  # the count at which its sub-tensors were all in the catalog
 
 
@@ -41,6 +45,7 @@ class Tracker:
         self.latest: dict[str, TensorChange] = {}
         self.file_of: dict[str, str] = {}
         self.buffers: dict[str, _Buffer] = {}
+        self.silently_written: set[str] = set()  # files with a writer that touches nothing
 
     def refresh(self, name: str) -> None:
         """Track whichever tensor has this name now."""
@@ -64,17 +69,18 @@ class Tracker:
         self._leave_buffer(name)
         self.latest.pop(name, None)
 
-    def look(self, file: str) -> bool:
-        """Report what has happened to this buffer's tensors. Says whether its version rose."""
+    def look(self, file: str) -> None:
+        """Report what has happened to this buffer's tensors."""
         if (buffer := self.buffers.get(file)) is None:
-            return False
+            return
         before = buffer.status
         try:
             status = peek_status(buffer.path, buffer.size_bytes)
         except Damaged:
             status = None
         if status is not None and status == before:
-            return False
+            return
+        self._check_date(file, bool(status and before and status.version > before.version))
         successors = []
         # The catalog is asked after the trailer, so no later version is taken for a deleted one's.
         if status is None or status.state & DELETED or status.removals != buffer.removals:
@@ -87,12 +93,16 @@ class Tracker:
             self._update(TensorChange(name, id, status.version if status else None))
         buffer.status, buffer.removals = status, status.removals if status else 0
         self.track(successors)
-        return bool(status and before and status.version > before.version)
 
-    def touch(self, file: str) -> None:
-        """For a writer that did not: it dates the write, and tells the other workers."""
+    def _check_date(self, file: str, was_written: bool) -> None:
+        """Touch the file for a writer that did not: that dates it, and tells the other workers."""
+        buffer = self.buffers[file]
         with suppress(OSError):
-            os.utime(self._folder.buffer_path(file))
+            earlier, buffer.modified = buffer.modified, os.stat(buffer.path).st_mtime
+            if was_written and earlier == buffer.modified < time.time() - _CLOCK_STEP_SECONDS:
+                self.silently_written.add(file)
+                os.utime(buffer.path)
+                buffer.modified = os.stat(buffer.path).st_mtime
 
     def _locate(self, names: list[str]) -> list[Location]:
         """A name that is no longer there is reported as deleted."""
@@ -121,3 +131,4 @@ class Tracker:
             ids.pop(name, None)
             if not ids:
                 del self.buffers[file]
+                self.silently_written.discard(file)
