@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple, Self
 
 from tensorside_client import saving
 from tensorside_client.bodies import Data, Format, Path, json_body, upload_of
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
     from tensorside_client.arrays import Array
+    from tensorside_client.recording.names import Globs
+    from tensorside_client.recording.run import Recording
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -258,6 +260,56 @@ class Client:
         return int(result["deleted"])
 
     # Runs: the tensors under one prefix, in their order
+
+    @contextmanager
+    def record(
+        self,
+        model: Any,
+        prefix: str,
+        *,
+        include: Globs | None = None,
+        exclude: Globs | None = None,
+        layout: str | Iterable[str] | None = None,
+        ttl: float | None = None,
+    ) -> Iterator[Recording]:
+        """`with client.record(model, "run/"): model(x)` keeps what each torch module returns.
+
+        The model's own results become `outputs/0`, `outputs/1` and so on. At the block's end, one
+        write makes the prefix hold this run alone; an exception leaves it as it was. `include` and
+        `exclude` are globs for the modules' names, and `layout` is at most one for each rank.
+        """
+        from tensorside_client.recording.run import recording
+        from tensorside_client.recording.torch_hooks import hooked
+
+        with recording(self, prefix, layout, ttl) as run, hooked(model, run, include, exclude):
+            yield run
+
+    def record_onnx(
+        self,
+        path: Path,
+        feeds: Mapping[str, Any],
+        prefix: str,
+        *,
+        include: Globs | None = None,
+        exclude: Globs | None = None,
+        layout: str | Iterable[str] | None = None,
+        ttl: float | None = None,
+        providers: Sequence[Any] | None = None,
+        configure: Callable[[Any], object] | None = None,
+    ) -> Recording:
+        """Run an ONNX model on `feeds`, and keep each node's result as `record` would.
+
+        It needs onnx and onnxruntime. `providers` are ONNX Runtime's, and `configure` is called
+        with its `SessionOptions`. A quantized result keeps its scale.
+        """
+        from tensorside_client.recording.onnx_nodes import record_nodes
+        from tensorside_client.recording.onnx_session import Runtime, feeds_of
+        from tensorside_client.recording.run import recording
+
+        runtime = Runtime(os.fspath(path), feeds_of(feeds), providers, configure)
+        with recording(self, prefix, layout, ttl) as run:
+            record_nodes(runtime, run, include, exclude)
+        return run
 
     def stats(
         self,
