@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from benchmarks.soak import history
 from benchmarks.soak.client import Client
+from benchmarks.soak.live import LiveClient
 from benchmarks.soak.service import Service, running
 from core.storage import Store
 
@@ -26,13 +27,15 @@ class Report(NamedTuple):
 
 
 def soak(parent: Path, seconds: float, kill_every_seconds: float | None, seed: int = 0) -> Report:
-    with running(parent, workers=2) as service, ThreadPoolExecutor(_CLIENTS) as threads:
+    with running(parent, workers=2) as service, ThreadPoolExecutor(_CLIENTS + 1) as threads:
         checker, *racers = clients = [Client(service, seed + n) for n in range(_CLIENTS + 1)]
         _wait_for_workers(service)
         checker.populate()
         checker.close()
         deadline, kills = time.monotonic() + seconds, 0
         races = [threads.submit(client.run_until, deadline) for client in racers]
+        live = LiveClient(service, seed)
+        races.append(threads.submit(live.run_until, deadline))
         if kill_every_seconds:
             kills = _keep_killing(service, deadline, kill_every_seconds, random.Random(seed))
         for race in races:
@@ -41,8 +44,9 @@ def soak(parent: Path, seconds: float, kill_every_seconds: float | None, seed: i
         service.start()
         checker.read_everything()
         checker.close()
+        live.check_at_rest()
         service.kill()
-        faults = _leaks(service.data_dir)
+        faults = live.faults + _leaks(service.data_dir)
         if "Traceback" in (log := service.log.read_text()):
             faults.append(f"the service's log has an error:\n{log}")
     events = [event for client in clients for event in client.events]

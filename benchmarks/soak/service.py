@@ -43,6 +43,9 @@ class Service:
         self.data_dir, self.log, self._socket = folder / "data", folder / "log", folder / "socket"
         self._command = [sys.executable, "-m", "app", "serve", f"--workers={workers}"]
         self._command += [f"--data-dir={self.data_dir}", f"--uds={self._socket}"]
+        self.source = folder / "source"
+        self.source.mkdir()
+        self._command += [f"--source={self.source}", "--follow=0.1"]
 
     def connection(self) -> Connection:
         return Connection(self._socket)

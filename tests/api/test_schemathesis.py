@@ -16,7 +16,8 @@ from app.routes import ROUTERS
 from tests.support.api import counting, load, npy, npz, ok, register, url
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 20))
-OPERATIONS = [(*route.methods, route.path) for router in ROUTERS for route in router.routes]
+ROUTES = [route for router in ROUTERS for route in router.routes]
+OPERATIONS = [(*r.methods, r.path) for r in ROUTES if r.name != "events"]  # its stream has no end
 CHECKS = [
     checks.status_code_conformance,
     checks.content_type_conformance,
@@ -58,15 +59,18 @@ def test_the_document_is_valid_and_names_each_operation(http):
     validate(document := http.get("/openapi.json").json())
     names = [each["operationId"] for path in document["paths"].values() for each in path.values()]
     assert " ".join(sorted(names)) == (
-        "at at_many colormaps compare delete delete_prefix describe health image list_tensors "
-        "load load_archive metrics read read_buffer ready register stats write_at write_buffer"
+        "at at_many colormaps compare compare_runs delete delete_prefix describe events gather "
+        "health image list_tensors load load_archive metrics read read_archive read_buffer ready "
+        "reduce register run_stats scatter stats status write_at write_buffer"
     )
 
 
 @pytest.mark.parametrize(("method", "path"), OPERATIONS)
 def test_every_answer_is_documented_and_a_refusal_changes_nothing(fuzzed, schema, method, path):
     operation, modes = schema[path][method], list(schemathesis.GenerationMode)
-    has_input = "{name}" in path or path in ("/v1/tensors", "/v1/load")
+    has_input = "{name}" in path or path.endswith(
+        ("tensors", "load", "stats", "compare", "archive")
+    )
     cases = [operation.as_strategy(generation_mode=mode) for mode in modes[: 1 + has_input]]
     prepare(fuzzed.http)
 
@@ -78,6 +82,10 @@ def test_every_answer_is_documented_and_a_refusal_changes_nothing(fuzzed, schema
             case.path_parameters = {"name": name}
         if file and case.media_type == "application/octet-stream":
             case.body = file
+        if case.query and "after_version" in case.query:
+            case.query["wait"] = 0
+        if case.query and "ttl" in case.query:  # an expiry would look like a change
+            case.query["ttl"] = 3600
         before = everything(fuzzed.http)
         reply = case.call(base_url=fuzzed.url, session=session, timeout=60)
         assert reply.status_code < 500, case.as_curl_command()

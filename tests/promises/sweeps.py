@@ -25,7 +25,7 @@ from tests.promises.writes import (
     populate,
 )
 
-_kept_open = []  # a child must end as a killed process does, with SQLite's log not folded in
+kept_open = []  # a child must end as a killed process does, with SQLite's log not folded in
 
 
 def prepare_process():
@@ -131,7 +131,7 @@ def cut_power_at_each_step(root, kind, stopped_at=None):
         assert seen in allowed
     outcomes = {"before": set(), "after": set()}
     for number, (image, when) in enumerate(images.items()):
-        with _removed_after(root / "image", f"image {number}") as restored:
+        with removed_after(root / "image", f"image {number}") as restored:
             restore(image, restored)
             with Store(restored) as store:
                 outcomes[when].add(_settled_outcome(store, kind))
@@ -156,7 +156,7 @@ def _writer(path, kind, step):
         store = Store(path)
         with dying_at(step):
             WRITES[kind].run(store)
-        _kept_open.append(store)
+        kept_open.append(store)
 
     return work
 
@@ -170,7 +170,7 @@ def _recoverer(path, step):
 
     def work():
         with mock.patch.object(Recovery, "recover", dying_recover):
-            _kept_open.append(Store(path))
+            kept_open.append(Store(path))
 
     return work
 
@@ -204,13 +204,13 @@ def _template(root):
 
 @contextmanager
 def _copy_of(original, label):
-    with _removed_after(Path(f"{original}-copy"), label) as path:
+    with removed_after(Path(f"{original}-copy"), label) as path:
         shutil.copytree(original, path, ignore=shutil.ignore_patterns("*-shm"))
         yield path
 
 
 @contextmanager
-def _removed_after(path, label):
+def removed_after(path, label):
     try:
         yield path
         assert held_files("self", path) == [], "a closed store holds files"

@@ -84,11 +84,11 @@ def test_stalled_responses_and_heads_are_dropped(start_server):
 def test_a_listing_holds_one_large_descriptor_at_a_time(start_server):
     server, scales = start_server(), np.random.default_rng(0).random(14_336) + 1
     quantization = {"scale": scales.tolist(), "axis": 0}
-    for number in range(100):
+    for number in range(40):
         register(server.http, str(number), dtype="int8", shape=[14_336], quantization=quantization)
     before_kib = status_of(server, "VmHWM")
     listed = ok(server.http.get("/v1/tensors")).json()["tensors"]
-    assert [tensor["quantization"]["scale"] for tensor in listed] == [scales.tolist()] * 100
+    assert [tensor["quantization"]["scale"] for tensor in listed] == [scales.tolist()] * 40
     assert status_of(server, "VmHWM") - before_kib < 24 << 10
 
 

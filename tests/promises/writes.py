@@ -17,6 +17,7 @@ from core.loader import LoadOptions
 from core.operations.archives import archive_members, load_members
 from core.operations.writing import write_buffer, write_element
 from core.precondition import Precondition, TensorRef
+from core.provenance import SourceObject
 from core.storage.writes.loading import Batch, Load, Terms
 from tests.support.api import assert_same, npy, npz
 
@@ -32,10 +33,6 @@ def put(store, name, array, stream=None, if_version=None, if_id=None, ttl=None, 
     file = open_npy(stream or Stream.of(npy(array)), store.limits)
     terms = Terms(Precondition(if_version, if_id))
     return store.load(Load(name, file, LoadOptions(**options), terms), ttl)
-
-
-def entries_of(store):
-    return [row.entry for row in store.catalog.rows(store.catalog.listing("", "loaded"))]
 
 
 class _Interrupted(io.BytesIO):
@@ -57,16 +54,29 @@ def put_while(store, name, array, meanwhile, **options):
     return put(store, name, None, Stream(_Interrupted(npy(array), meanwhile)), **options)
 
 
-def put_archive(store, archive, **options):
+def put_archive(store, archive, prefix="", prune=False, **options):
     members = archive_members(store, Stream.of(archive))
-    return load_members(store, members, "", LoadOptions(**options), Batch(), Terms())
+    return load_members(store, members, prefix, LoadOptions(**options), prune=prune)
+
+
+def follow(store):
+    """As one round of following does: a file has changed, and another has gone."""
+    file = open_npy(Stream.of(npy(NEW)), store.limits)
+    terms = Terms(Precondition(1), SourceObject("dense.npy", "etag", "source"))
+    gone = [(store.catalog.find("other"), Precondition(1))]
+    store.load_many([Load("dense", file, LoadOptions(replace=True), terms)], Batch(deletes=gone))
+
+
+def rows_of(store):
+    return {row.entry.name: row for row in store.catalog.rows(store.catalog.listing("", "loaded"))}
 
 
 def populate(store):
     store.register("padded", define("f4", SHAPE, padding=PADDING))
     store.register_sub_tensor("padded/box", "padded", (0, 2, 3, 0), OLD[BOX].shape)
-    for name in ("padded", "other", "dense"):
+    for name in ("padded", "dense", "run/a", "run/b"):
         put(store, name, OLD, layout="NHWC")
+    put(store, "other", OLD, layout="NHWC", ttl=1e-9)  # it stays until `delete_expired`
 
 
 def _patched(where, values):
@@ -82,9 +92,16 @@ def _padded(version, array):
 class Write(NamedTuple):
     run: Callable
     changes: dict  # by name: (version, values), or None for a tensor that goes
+    in_catalog: Callable | None = None  # of the rows by name: true after the write, and only then
 
 
-BEFORE = {"dense": (1, OLD), "other": (1, OLD), **_padded(1, OLD)}
+BEFORE = {
+    "dense": (1, OLD),
+    "other": (1, OLD),
+    "run/a": (1, OLD),
+    "run/b": (1, OLD),
+    **_padded(1, OLD),
+}
 WRITES = {
     "register": Write(lambda s: s.register("new", define("f4", SHAPE)), {"new": (0, None)}),
     "register with fill": Write(
@@ -125,6 +142,20 @@ WRITES = {
         ),
         {"dense": (2, NEW), "new": (1, NEW), "other": (2, NEW[ROWS]), **_padded(2, NEW)},
     ),
+    "prune": Write(
+        lambda s: put_archive(s, npz(c=NEW, a=NEW), "run/", prune=True, layout="NHWC"),
+        {"run/a": (2, NEW), "run/b": None, "run/c": (1, NEW)},
+        lambda rows: list(rows)[-2:] == ["run/c", "run/a"],
+    ),
+    "reload that clears an expiry": Write(
+        lambda s: put(s, "other", NEW),
+        {"other": (2, NEW)},
+        lambda rows: rows["other"].expires is None,
+    ),
+    "expiry": Write(lambda s: s.delete_expired(), {"other": None}),
+    "follow": Write(
+        follow, {"dense": (2, NEW), "other": None}, lambda rows: rows["dense"].source_version == 2
+    ),
     "delete": Write(lambda s: s.delete("dense"), {"dense": None}),
     "delete a sub-tensor": Write(lambda s: s.delete("padded/box"), {"padded/box": None}),
     "delete a prefix": Write(
@@ -152,9 +183,11 @@ def assert_state(store, name, version, values):
 
 def outcome(store, kind):
     """Whether the folder is wholly "old" or wholly "new". Anything else fails."""
-    found = {name: state(store, name) for name in (*BEFORE, "new")}
+    found = {name: state(store, name) for name in (*BEFORE, "new", "run/c")}
     for label, wanted in (("old", BEFORE), ("new", BEFORE | WRITES[kind].changes)):
         if _comparable(found) == _comparable(wanted):
+            if in_catalog := WRITES[kind].in_catalog:
+                assert in_catalog(rows_of(store)) == (label == "new"), "the catalog disagrees"
             return label
     raise AssertionError(f"neither old nor new: {found}")
 
@@ -171,7 +204,7 @@ def assert_nothing_leaked(store, *other_workers):
     """After the chores, only the registered tensors have files, mappings and descriptors."""
     for worker in (store, *other_workers):
         worker.tidy(0)
-    folder, entries = store.folder, entries_of(store)
+    folder, entries = store.folder, [row.entry for row in rows_of(store).values()]
     assert os.listdir(folder.staging) == [], "a journal is left"
     assert set(os.listdir(folder.buffers)) == {entry.file for entry in entries}, "a buffer is left"
     own_bytes = sum(entry.info.size_bytes for entry in entries if entry.parent is None)
