@@ -3,6 +3,8 @@
 import os
 import pwd
 import re
+import stat
+from pathlib import Path
 
 from starlette.types import Scope
 
@@ -25,17 +27,23 @@ def check_local(scope: Scope, group: int | None) -> None:
     host, origin = headers.get(b"host", b""), headers.get(b"origin")
     if origin is not None and origin.partition(b"://")[2] != host:
         raise _refused("came from another origin's page")
-    if _is_in_process(scope) or _is_unix_socket(scope):
+    if _is_in_process(scope):
         return
-    if not scope.get("client") or scope["client"][0] not in _LOOPBACK_PEERS:
-        raise _refused("came from neither 127.0.0.1, ::1 nor the Unix socket")
-    if not _LOOPBACK_HOST.fullmatch(host):
-        raise _refused("has a Host other than localhost, 127.0.0.1 or [::1]")
+    socket_path = _socket_path(scope)
+    if socket_path is None:
+        if not scope.get("client") or scope["client"][0] not in _LOOPBACK_PEERS:
+            raise _refused("came from neither 127.0.0.1, ::1 nor the Unix socket")
+        if not _LOOPBACK_HOST.fullmatch(host):
+            raise _refused("has a Host other than localhost, 127.0.0.1 or [::1]")
     connection = connection_of(scope)
-    if connection is None or not connection.peer_is_trusted:
+    if connection is not None and connection.peer_is_trusted:
+        return
+    if socket_path is None:
         _check_user(peer_uid(scope["client"], scope["server"]), group)
-        if connection is not None:
-            connection.peer_is_trusted = True
+    elif _is_open_to_all(socket_path):
+        raise _refused("came through a socket that any user can open")
+    if connection is not None:
+        connection.peer_is_trusted = True
 
 
 def _check_not_relayed(headers: dict[bytes, bytes], http_version: str | None) -> None:
@@ -55,10 +63,20 @@ def _is_in_process(scope: Scope) -> bool:
     return host == "testclient" or ((host, port) == ("127.0.0.1", 123) and not from_a_server)
 
 
-def _is_unix_socket(scope: Scope) -> bool:
-    """The mode of the socket's file decides who may connect."""
-    server = scope.get("server")
-    return not scope.get("client") and server is not None and server[1] is None
+def _socket_path(scope: Scope) -> Path | None:
+    """Only a Unix socket has no port."""
+    address, port = scope.get("server") or ("", 0)
+    return Path(address).absolute() if port is None and not scope.get("client") else None
+
+
+def _is_open_to_all(socket_path: Path) -> bool:
+    """Plain uvicorn gives its socket mode 0666, which leaves only the folders to guard it."""
+    try:
+        writable = socket_path.stat().st_mode & stat.S_IWOTH
+        folders = socket_path.resolve().parents
+        return bool(writable) and all(folder.stat().st_mode & stat.S_IXOTH for folder in folders)
+    except OSError, ValueError:  # such as an abstract socket, which has no mode
+        return True
 
 
 def _check_user(uid: int | None, group: int | None) -> None:

@@ -210,6 +210,15 @@ def test_plain_uvicorn_answers_its_unix_socket(tmp_path, name):
             check_only_the_open_paths_answer(http, "forbidden")
 
 
+def test_a_socket_that_any_user_can_open_needs_a_token(tmp_path, shm_path):
+    shm_path.chmod(0o755)
+    with (
+        plain_uvicorn(tmp_path, "--uds", shm_path / "s") as path,
+        client_of("http://any-name", uds=path) as http,
+    ):
+        check_only_the_open_paths_answer(http, "forbidden")
+
+
 def test_the_token_is_never_logged(logging_server):
     load(logging_server.http, "last", np.array(1))
     for target in (

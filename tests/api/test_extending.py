@@ -1,6 +1,7 @@
 """It is a FastAPI application: whatever is added to it sees every request and every byte."""
 
 import asyncio
+import re
 from contextlib import asynccontextmanager
 
 import httpx
@@ -14,6 +15,7 @@ from app.main import Tensorside
 from app.settings import Settings
 from tests.api.wire import client_of
 from tests.support.api import assert_same, fetch, load, npy, ok, refused, url
+from tests.support.server import ROOT
 
 LARGE = np.arange(1 << 20, dtype="f8")
 
@@ -73,6 +75,17 @@ def test_added_routes_under_serve(start_server):
     with client_of(server.url, {"Authorization": "Bearer looks"}) as reader:
         ok(reader.get("/v1/count"))
         refused(reader.post("/v1/echo"), "forbidden")
+
+
+def test_the_manuals_example(start_server, tmp_path):
+    manual = (ROOT / "docs/running.md").read_text()
+    (tmp_path / "extended.py").write_text(re.search(r"(# extended.py.*?)```", manual, re.S)[1])
+    http = start_server("--app", "extended:app", cwd=tmp_path, env={"PYTHONPATH": str(ROOT)}).http
+    assert http.put(url("a/b", "/data"), content=npy([1, 2])).status_code == 403
+    http.headers["X-Team"] = "vision"
+    load(http, "a/b", np.array([1, 2]))
+    assert ok(http.get("/v1/tensors/a/b/sum")).json() == 3
+    refused(http.get("/v1/tensors/none/sum"), "not_found")
 
 
 def test_starlettes_test_client_with_and_without_its_lifespan(settings):

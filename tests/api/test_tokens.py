@@ -21,7 +21,7 @@ WRITING = {
 READING = {
     *("describe", "list_tensors", "read", "read_buffer", "at", "at_many", "gather", "reduce"),
     *("stats", "compare", "image", "colormaps", "health", "ready", "status", "metrics"),
-    *("read_archive", "events"),
+    *("read_archive", "events", "run_stats", "compare_runs"),
 }
 
 

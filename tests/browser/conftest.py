@@ -42,7 +42,9 @@ def _watched_page(browser, server):
         if message.type == "error" and "Failed to load resource" not in message.text:
             faults.append(message.text)
 
-    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
+    with browser.new_context(
+        viewport={"width": 1440, "height": 900}, ignore_https_errors=True
+    ) as context:
         context.set_default_timeout(PATIENCE_MS)
         page = context.new_page()
         page.on("request", on_request)
