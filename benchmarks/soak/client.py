@@ -60,11 +60,13 @@ class Client:
         requests: list[Callable[[], None]] = [
             self.load_kept,
             self.load_half,
+            self.scatter_half,
             self.load_twins,
             lambda: self.load_churn(pick(CHURN)),
             lambda: self.load_churn(pick(CHURN)),
             lambda: self.delete_churn(pick(CHURN)),
             self.read_kept,
+            self.gather_rows,
             self.read_point,
             self.read_point,
             self.compare_twins,
@@ -96,6 +98,18 @@ class Client:
             event.version, body = 0, self._file(_stamped(stamp, HALF))
             event.version = self._version(self._call("PUT", f"tensors/{url}", body))
 
+    def scatter_half(self) -> None:
+        """Every row, in any order. Some come twice, and the first time with wrong values."""
+        half, rows = self._random.randrange(2), self._random.sample(range(HALF[0]), HALF[0])
+        url = self._random.choice([f"kept{half}/scatter?index=0", f"kept/scatter?index={half}"])
+        with self._write(HALVES[half]) as (event, stamp):
+            values = _stamped(stamp, HALF)[rows[-9:] + rows]
+            values[:9] = 0
+            np.savez(body := io.BytesIO(), index=rows[-9:] + rows, values=values)
+            event.version = 0
+            descriptor = self._call("POST", f"tensors/{url}&axes=1", body.getvalue())
+            event.version = self._version(descriptor)
+
     def load_twins(self) -> None:
         with self._write(*TWINS) as (_, stamp):
             values = _stamped(stamp, self._random.choice(_SMALL_SHAPES))
@@ -116,6 +130,18 @@ class Client:
         with self._request(False) as event:
             halves = np.load(io.BytesIO(self._call("GET", "tensors/kept/data")))
             event.stamps = dict(zip(HALVES, map(_stamp_of, halves), strict=True))
+            event.version = int(self._headers["Tensor-Version"])
+
+    def gather_rows(self) -> None:
+        rows = self._random.choices(range(HALF[0]), k=self._random.choice([20, 400]))
+        with self._request(False) as event:
+            file = self._call("POST", "tensors/kept/gather?axes=1", npy(np.array(rows)))
+            found = np.load(io.BytesIO(file))
+            stamps = found[0, :, 0] >> _POSITION_BITS
+            for half, stamp in enumerate(stamps):
+                if not np.array_equal(found[:, half], _stamped(stamp, HALF)[rows]):
+                    raise WrongAnswer(f"rows that began with write {stamp} were mixed or scrambled")
+            event.stamps = dict(zip(HALVES, stamps.tolist(), strict=True))
             event.version = int(self._headers["Tensor-Version"])
 
     def read_point(self) -> None:

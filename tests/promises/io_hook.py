@@ -8,7 +8,7 @@ import traceback
 from contextlib import contextmanager
 from unittest import mock
 
-from core.blocks import copy
+from core.blocks import copy, put_points
 from core.storage.buffers import file as buffer_file
 
 HALF_COPIED = "half copied"
@@ -23,16 +23,25 @@ def before_each_step(hook):
     def copy_in_halves(target, source):
         if target.size > 1:
             target.flat[: target.size // 2] = source.flat[: target.size // 2]
-            slot.value = None
-            hook(HALF_COPIED, -1)
-            slot.value = address
+            pause_halfway()
         copy(target, source)
+
+    def put_in_halves(target, index, values):
+        half = len(values) // 2
+        put_points(target, index[:, :half], values[:half])
+        pause_halfway()
+        put_points(target, index, values)
+
+    def pause_halfway():
+        slot.value = None
+        hook(HALF_COPIED, -1)
+        slot.value = address
 
     callback = _Hook(lambda call, fd: hook(call.decode(), fd) or 0)
     slot = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "io_hook")
     slot.value = address = ctypes.cast(callback, ctypes.c_void_p).value
     try:
-        with mock.patch.object(buffer_file, "copy", copy_in_halves):
+        with mock.patch.multiple(buffer_file, copy=copy_in_halves, put_points=put_in_halves):
             yield
     finally:
         slot.value = None

@@ -19,7 +19,8 @@ def test_a_kill_at_any_step_leaves_old_or_new(hooked, shm_path, kind, survivor):
 
 
 @pytest.mark.parametrize(
-    "kind", WRITES if THOROUGH else ["first load", "reload", "archive", "delete a prefix"]
+    "kind",
+    WRITES if THOROUGH else ["first load", "reload", "scatter", "archive", "delete a prefix"],
 )
 def test_a_kill_at_any_step_of_recovery_changes_nothing(hooked, shm_path, kind):
     every = 4 if kind == "archive" and not THOROUGH else 1
@@ -42,7 +43,7 @@ def test_a_power_cut_at_any_step_keeps_what_was_acknowledged(hooked, shm_path, k
     assert outcomes["after"] == {"new"}
 
 
-@pytest.mark.parametrize("kind", WRITES if THOROUGH else ["reload", "delete"])
+@pytest.mark.parametrize("kind", WRITES if THOROUGH else ["reload", "scatter", "delete"])
 def test_a_power_cut_during_recovery_keeps_what_was_then_read(hooked, shm_path, kind):
     outcomes = hooked(sweeps.cut_power_during_each_recovery, shm_path, kind)
     assert (outcomes[0], outcomes[-1]) == ("old", "new")

@@ -117,6 +117,17 @@ def requests_of_every_route():
     many = 16_000_000 if THOROUGH else 5_000_000
     header = npy_header(points.dtype, (many, 4))
     yield "POST", url("t", "/at"), [header, *[points.tobytes()] * (many // len(points))]
+    rows = np.arange(SHAPE[1])[:: -1 - SHAPE[1] // 2048][:1024]  # 256 MiB
+    yield "POST", url("t", "/gather?axes=h"), [npy(rows)]
+    yield "POST", url("quantized", "/gather?axes=h&dequantize=true"), [npy(rows)]
+    yield "POST", url("t", "/gather?axes=h&interpolate=linear"), [npy(rows / 2)]
+    members = [("index", [npy(rows)]), ("values", file((len(rows), 1, 1024, 64)))]
+    yield "POST", url("t", "/scatter?axes=h"), [zipped(members)]
+    yield "POST", url("quantized", "/scatter?axes=h&quantize=true"), [zipped(members)]
+    yield "GET", url("t", "/reduce?op=max&over=n&h=:1024")
+    yield "GET", url("quantized", "/reduce?op=mean&over=hw")
+    most_json = json.dumps([[0.5] * 1024] * 2000, separators=(",", ":")).encode()
+    yield "PUT", url("json", "/data?format=json"), [most_json]
     yield "DELETE", url("t")
     yield "PUT", url("t"), [json.dumps({"dtype": "float32", "shape": SHAPE, "fill": 1}).encode()]
 

@@ -9,7 +9,9 @@ import pytest
 from benchmarks.soak.history import Event, faults
 from benchmarks.soak.mixed_load import soak
 from core import Selection, define
-from core.errors import Conflict, NotFound
+from core.errors import Conflict, NotFound, OutOfBounds
+from core.features.gather import GatherOptions
+from core.operations.features import gather
 from core.operations.writing import write_element
 from core.precondition import Precondition, TensorRef
 from tests.promises.writes import (
@@ -23,6 +25,7 @@ from tests.promises.writes import (
     populate,
     put,
     put_archive,
+    put_rows,
     put_while,
     state,
 )
@@ -117,6 +120,40 @@ def test_if_version_loses_no_increment(store, other):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(add_one, range(100)))
     assert_state(store, "count", 101, np.array(100))
+
+
+def test_racing_scatters_lose_no_row_and_show_no_half(store, other):
+    put(store, "t", np.zeros((80, 600), "i4"))
+
+    def write_and_read(number):
+        worker, rows = (store, other)[number % 2], [number, 79 - number]
+        version = put_rows(worker, "t", rows, np.full((2, 600), number + 1, "i4")).version
+        table, stamp = gather(worker, TensorRef("t"), np.arange(80), GatherOptions(), np.empty)
+        assert np.array_equal(table.array(), table.array()[::-1])
+        assert np.count_nonzero(table.array()) == (stamp.version - 1) * 2 * 600
+        return version
+
+    with ThreadPoolExecutor(8) as threads:
+        assert sorted(threads.map(write_and_read, range(40))) == list(range(2, 42))
+    assert state(store, "t")[1][:40, 0].tolist() == list(range(1, 41))
+    assert_nothing_leaked(store, other)
+
+
+def test_a_scatter_is_checked_against_the_tensor_that_it_meets(store, other):
+    def shrink():
+        put(other, "t", OLD[0, :5], replace=True)
+
+    first = put(store, "t", OLD[0])
+    with pytest.raises(OutOfBounds):
+        put_rows(store, "t", [19], NEW[0, :1], shrink)
+    with pytest.raises(Conflict):
+        put_rows(store, "t", [0], NEW[0, :1], if_id=first.entry.id)
+    with pytest.raises(Conflict, match="version 3"):
+        put_rows(store, "t", [0], NEW[0, :1], shrink, if_version=2)
+    assert_state(store, "t", 3, OLD[0, :5])
+    with pytest.raises(NotFound):
+        put_rows(store, "t", [0], NEW[0, :1], lambda: other.delete("t"))
+    assert_nothing_leaked(store, other)
 
 
 def test_two_workers_under_mixed_load_and_kills(shm_path):

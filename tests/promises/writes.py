@@ -11,10 +11,12 @@ import numpy as np
 
 from core import Selection, define
 from core.errors import NotFound, NotLoaded
+from core.features.scatter import ScatterOptions
 from core.formats.npy import open_npy
 from core.formats.stream import Stream
 from core.loader import LoadOptions
 from core.operations.archives import archive_members, load_members
+from core.operations.scattering import scatter
 from core.operations.writing import write_buffer, write_element
 from core.precondition import Precondition, TensorRef
 from core.provenance import SourceObject
@@ -69,6 +71,12 @@ def follow(store):
 
 def rows_of(store):
     return {row.entry.name: row for row in store.catalog.rows(store.catalog.listing("", "loaded"))}
+
+
+def put_rows(store, name, index, values, meanwhile=None, if_version=None, if_id=None, **options):
+    body = Stream(_Interrupted(npz(index=index, values=values), meanwhile))
+    tensor = TensorRef(name, Precondition(if_version, if_id))
+    return scatter(store, tensor, body, ScatterOptions(**options))
 
 
 def populate(store):
@@ -131,6 +139,16 @@ WRITES = {
     "element": Write(
         lambda s: write_element(s, TensorRef("dense"), Selection(index=(0, 1, 2, 3)), 0.5),
         {"dense": (2, _patched((0, 1, 2, 3), 0.5))},
+    ),
+    "scatter": Write(
+        lambda s: put_rows(s, "dense", [19, 0, 7, 0], NEW[0, [19, 1, 7, 0], None], axes="h"),
+        {"dense": (2, _patched(np.s_[:, [19, 7, 0]], NEW[:, [19, 7, 0]]))},
+    ),
+    "converting scatter": Write(
+        lambda s: put_rows(
+            s, "padded/box", [[0, 0, 0], [0, 15, 5]], np.full((2, 4), -1), axes="nhw", cast=True
+        ),
+        _padded(2, _patched(np.s_[0, [2, 17], [3, 8]], -1)),
     ),
     "raw buffer": Write(
         lambda s: write_buffer(s, TensorRef("padded"), Stream.of(np.pad(NEW, PADDING).tobytes())),
