@@ -16,6 +16,7 @@ from core.formats.array_file import ArrayFile
 from core.formats.json_text import read_json
 from core.formats.lists import from_lists
 from core.formats.npy import MAGIC, open_npy
+from core.formats.sniffing import SNIFF_BYTES, wrong_format
 from core.formats.stream import Stream
 from core.layout import arranged, named
 from core.limits import MAX_EXTENT, MAX_RANK, Limits
@@ -105,6 +106,8 @@ def _open_npy(stream: Stream, body: BodyOptions, limits: Limits) -> ArrayFile:
         raise InvalidRequest(
             "a .npy file states its own shape", "leave {shape=} out, or add {format=raw}"
         )
+    if stream.peek(len(MAGIC)) != MAGIC:
+        raise wrong_format(stream.read(SNIFF_BYTES), "a .npy file", takes_other_formats=True)
     return open_npy(stream, limits)
 
 

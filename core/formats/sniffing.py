@@ -3,6 +3,7 @@
 import re
 
 from core.errors import BadFile, EmptyFile, FileNameOnly, quoted
+from core.hints import term
 
 SNIFF_BYTES = 256
 PYTORCH = "a PyTorch checkpoint, which is never unpickled; save it with safetensors or np.save"
@@ -26,11 +27,11 @@ _SIGNATURES = {  # what the file is, and the hint for it
     rb"\x89HDF": ("an HDF5 file", "save the dataset with np.save"),
     rb"\x89PNG|\xff\xd8\xff": ("a picture", "decode it, and save its pixels with np.save"),
     rb".{0,6}N\0?U\0?M\0?P\0?Y": ("a .npy file that was handled as text", "send it unchanged"),
-    rb"\s*[\[{]": ("JSON", "save the array with np.save"),
 }
+_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 
 
-def wrong_format(start: bytes, expected: str) -> BadFile:
+def wrong_format(start: bytes, expected: str, *, takes_other_formats: bool = False) -> BadFile:
     but = f"expected {expected}, but what came"
     if not start:
         return EmptyFile(f"{but} is empty")
@@ -39,7 +40,8 @@ def wrong_format(start: bytes, expected: str) -> BadFile:
     for pattern, (kind, hint) in _SIGNATURES.items():
         if re.match(pattern, start, re.DOTALL):
             return BadFile(f"{but} is {kind}", hint)
-    return BadFile(
-        f"{but} starts with {quoted(start[:16])}",
-        "save arrays with np.save, or send raw bytes to {write_buffer}",
-    )
+    kind, format = f"starts with {quoted(start[:16])}", "raw"
+    if _JSON.match(start):
+        kind, format = "is JSON", "json"
+    other_way = f", or add {term('format', format)}" if takes_other_formats else ""
+    return BadFile(f"{but} {kind}", f"save arrays with np.save{other_way}")

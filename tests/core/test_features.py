@@ -12,6 +12,7 @@ from core import Quantization, Reader, Selection, TensorError, View, define
 from core.cancellation import caller_is_gone
 from core.dtypes import DTYPES, FLOAT8_E8M0, SMALL_FLOATS
 from core.features import gather, interpolation, points, reduction, rows, scatter
+from core.storage.buffers.sparse_writes import is_sparse, write_points
 from tests.support import arrays
 from tests.support.api import assert_same, counting
 
@@ -225,6 +226,28 @@ def test_scatter_writes_its_points_and_no_other_byte(rng):
         for number, point in enumerate(at):
             part[*point, ...] = values[number, ...]
         assert case.buffer == case.whole.tobytes()
+
+
+def test_a_scatter_by_system_calls_writes_the_same_bytes(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "buffer"
+    for _ in range(200):
+        case = Case(rng)
+        at = case.points(rng)
+        values = arrays.random_bits(rng, case.part(case.twin)[(*at.T,)].shape, case.twin.dtype)
+        options = scatter.ScatterOptions(case.axes, Selection(case.selection))
+        plan = scatter.Scatter(case.info, at, values, options)
+        path.write_bytes(case.buffer)
+        with path.open("r+b") as file:
+            write_points(file.fileno(), plan.target, plan.index, values)
+        View(case.info, case.buffer).scatter(at, values, case.axes, **case.selection)
+        assert path.read_bytes() == case.buffer
+
+
+def test_few_rows_of_a_large_table_are_sparse():
+    table = define("float16", (1_300_000, 768))
+    assert is_sparse(table, np.zeros((1, 1000)))
+    assert not is_sparse(table, np.zeros((1, 1_000_000)))
+    assert not is_sparse(table.transposed(), np.zeros((1, 1)))
 
 
 def test_scatter_quantizes_along_any_axis(rng):

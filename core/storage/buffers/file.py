@@ -13,6 +13,7 @@ from core.dtypes import Array
 from core.errors import Damaged
 from core.storage import disk
 from core.storage.buffers import futex
+from core.storage.buffers.sparse_writes import is_sparse, write_points
 from core.storage.buffers.trailer import (
     STATUS,
     STATUS_AT,
@@ -109,8 +110,11 @@ class BufferFile:
         with np.errstate(invalid="ignore"):  # a cast of a signalling NaN is no fault
             copy(target.view(self.map), values)
 
-    def scatter(self, target: TensorInfo, index: Array, values: Array) -> None:
-        put_points(target.view(self.map), index, values)
+    def scatter(self, target: TensorInfo, index: Array, values: Array, in_memory: bool) -> None:
+        if not in_memory and is_sparse(target, index):
+            write_points(_open(self._path), target, index, values)
+        else:
+            put_points(target.view(self.map), index, values)
 
     def _wait_for_turn(self, fd: int, mode: int, timeout: Timeout) -> None:
         """Defer to whoever has waited longer, so that readers cannot starve a writer."""

@@ -109,7 +109,7 @@ class Recovery:
         axes, points = copy.index_shape
         index = journal.array(copy.index_at, (axes, points), DTYPES["int64"])
         values = journal.array(copy.staged_at, (points, *target.shape[axes:]), dtype)
-        buffer.scatter(target, index, values)
+        buffer.scatter(target, index, values, self.in_memory)
 
     def _is_marked(self, step: Step, journal: Journal) -> bool:
         path = self._folder.buffer_path(step.file)
