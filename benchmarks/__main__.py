@@ -9,7 +9,16 @@ from pathlib import Path
 from benchmarks.harness.servers import CLIENT_CORE
 from benchmarks.harness.timing import HEAD
 
-PEERS = ("reads", "transfers", "conversions", "inspection", "clients", "loads", "startup")
+PEERS = (
+    "reads",
+    "transfers",
+    "conversions",
+    "inspection",
+    "features",
+    "clients",
+    "loads",
+    "startup",
+)
 OTHERS = ("conditions", "wide")
 
 

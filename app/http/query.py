@@ -49,7 +49,8 @@ def validated[Model: BaseModel](model: type[Model], fields: object, noun: str) -
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        fault = error.errors(include_url=False)[0]
+        # A misspelt name explains a missing one, and not the other way round.
+        fault = min(error.errors(include_url=False), key=lambda each: each["type"] == "missing")
     where = fault["loc"][0] if fault["loc"] else None
     known = ", ".join(field.alias or key for key, field in model.model_fields.items()) or "none"
     if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:

@@ -20,7 +20,7 @@ _MOST_CALLS = 1 << 20  # each has its offset in memory
 def is_sparse(target: TensorInfo, index: Array) -> bool:
     """Whether a call for each run of bytes costs less than writing the whole tensor back."""
     axes, points = index.shape
-    calls = points * math.prod(target.shape[axes : _first_dense_axis(target, axes)])
+    calls: int = points * math.prod(target.shape[axes : _first_dense_axis(target, axes)])
     return calls <= max(_FEW_CALLS, min(target.span_bytes // _BYTES_A_CALL, _MOST_CALLS))
 
 
