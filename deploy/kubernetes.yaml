@@ -1,11 +1,12 @@
 # tensorside as a native sidecar (Kubernetes 1.29 or newer) of an inference server.
-# It needs two images and a Secret: see docs/deployment.md.
+# Each pod has its own copy of the tensors, and follows a bucket.
+# It needs two images and two Secrets: see docs/deployment.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: inference
 spec:
-  replicas: 1
+  replicas: 3
   selector:
     matchLabels: {app.kubernetes.io/name: inference}
   template:
@@ -24,6 +25,11 @@ spec:
           # capacity < sizeLimit < the sidecar's memory limit, so that a load too many is
           # answered with no_space, not with an eviction or the OOM killer.
           emptyDir: {medium: Memory, sizeLimit: 1280Mi}
+        - name: tokens
+          # Mounted whole, with no subPath, so that a change to the Secret reaches running pods.
+          secret:
+            secretName: tensorside
+            items: [{key: tokens, path: tokens}]
 
       initContainers:
         - name: tensorside
@@ -36,15 +42,17 @@ spec:
             - {name: TENSORSIDE_DATA_DIR, value: /dev/shm/tensorside}
             - {name: TENSORSIDE_CAPACITY, value: 1GiB}
             - {name: TENSORSIDE_SHARE_GROUP, value: "10000"}
-            - name: TENSORSIDE_TOKEN
+            - {name: TENSORSIDE_TOKEN_FILE, value: /etc/tensorside/tokens}
+            - {name: TENSORSIDE_LOG_FORMAT, value: json}
+            - {name: TENSORSIDE_FOLLOW, value: "10"}  # seconds between looks at the bucket
+            - name: TENSORSIDE_SOURCE
               valueFrom:
-                secretKeyRef: {name: tensorside, key: token}
+                secretKeyRef: {name: tensorside-source, key: TENSORSIDE_SOURCE}
           envFrom:
-            # TENSORSIDE_SOURCE, TENSORSIDE_PRELOAD and the bucket's credentials, if you have any.
-            - secretRef: {name: tensorside-source, optional: true}
+            - secretRef: {name: tensorside-source}  # the bucket's AWS_* variables
           ports:
             - {name: tensorside, containerPort: 8100}
-          # The inference server starts only after this passes: a preload has 10 minutes.
+          # The inference server starts only after this passes: the first load has 10 minutes.
           startupProbe:
             httpGet: {path: /readyz, port: tensorside}
             periodSeconds: 1
@@ -67,6 +75,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: shared-memory, mountPath: /dev/shm}
+            - {name: tokens, mountPath: /etc/tensorside, readOnly: true}
 
       containers:
         # Put your own server here. It needs the same mount, and any user.
@@ -80,7 +89,7 @@ spec:
           env:
             - name: TENSORSIDE_TOKEN
               valueFrom:
-                secretKeyRef: {name: tensorside, key: token}
+                secretKeyRef: {name: tensorside, key: server-token}  # one of `tokens`
           ports:
             - {name: inference, containerPort: 8000}
           readinessProbe:

@@ -62,10 +62,10 @@ def npy_header(dtype: Dtype, shape: Shape) -> bytes:
 
 
 def _wrong_version(version: bytes) -> BadFile:
+    cause = f"the .npy version is not 1.0, 2.0 or 3.0, but {'.'.join(map(str, version))}"
     if len(version) < 2:
-        return BadFile("the file ends inside its header; it was cut short: save or send it again")
-    cause = f"the .npy version is not 1.0, 2.0 or 3.0, but {version[0]}.{version[1]}"
-    lost_its_zero = version[:1] + b"\0" in _VERSIONS and version[1] >= ord(" ")
+        cause = "the file ends inside its header's version"
+    lost_its_zero = version[:1] + b"\0" in _VERSIONS
     return BytesDropped(cause) if lost_its_zero else BadFile(cause)
 
 

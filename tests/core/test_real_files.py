@@ -212,9 +212,10 @@ def test_a_numpy_scalar_in_a_shape_is_its_number():
         (NPY.replace(b"\n", b""), True),
         (NPY.replace(b"(2, 3)", b"(2,,3)"), False),
         (NPY.replace(b"NUMPY\1", b"NUMPY\4"), False),
-        (NPY[:7], False),
+        (NPY[:6], False),
+        (NPY[:30], False),
     ],
-    ids=["no zeros", "no line end", "bad shape", "version 4", "cut short"],
+    ids=["no zeros", "no line end", "bad shape", "version 4", "no version", "cut short"],
 )
 def test_only_dropped_bytes_are_blamed_on_the_transfer(data, blames_the_transfer):
     with pytest.raises(TensorError) as caught:

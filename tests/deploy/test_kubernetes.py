@@ -13,6 +13,7 @@ from pydantic import ByteSize, TypeAdapter
 from tests.examples.onnx_server import OnnxServer, expected_outputs, small_model
 from tests.support.api import assert_same, counting, fetch, load, npy, refused, register, url
 from tests.support.server import ROOT, wait_until
+from tests.support.sources import wait_until_ready
 
 DEPLOYMENT, SERVICE = yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())
 POD = DEPLOYMENT["spec"]["template"]["spec"]
@@ -20,7 +21,7 @@ POD = DEPLOYMENT["spec"]["template"]["spec"]
 (NEIGHBOUR,) = POD["containers"]
 (GROUP,) = POD["securityContext"]["supplementalGroups"]
 
-TOKEN = "from-the-secret"
+TOKEN, READ_TOKEN = "from-the-secret", "for-dashboards"
 POD_ADDRESS = "127.0.0.2"  # ours, but not an address that the service takes for local
 TRITON_PORTS = {8000, 8001, 8002}
 
@@ -51,11 +52,17 @@ def as_user(container, groups=(GROUP,), may_read_python=False):
 
 @pytest.fixture
 def start_sidecar(start_server, shm_path):
-    """With the manifest's environment, but for a free port and a volume of the test's own."""
+    """With the manifest's environment, but for a free port, and volumes of the test's own."""
+    (shm_path / "tokens").write_text(f"{TOKEN}\n{READ_TOKEN} read\n")
+    (shm_path / "source").mkdir()
+    mounted = {
+        "TENSORSIDE_TOKEN_FILE": f"{shm_path}/tokens",
+        "TENSORSIDE_SOURCE": f"{shm_path}/source",
+    }
 
     def start(prefix=(), **overrides):
         shm_path.chmod(0o1777)  # as an emptyDir in memory
-        env = environment(SIDECAR) | overrides
+        env = environment(SIDECAR) | mounted | overrides
         if not prefix:
             env["TENSORSIDE_SHARE_GROUP"] = str(os.getegid())
         sidecar = start_server(env=env, prefix=prefix)
@@ -97,7 +104,7 @@ def test_probes_service_and_server_use_the_sidecars_port():
 
 
 def test_the_capacity_runs_out_before_the_volume_and_the_memory():
-    (volume,) = POD["volumes"]
+    volume = POD["volumes"][0]
     assert volume["emptyDir"]["medium"] == "Memory"
     capacity = size_bytes(environment(SIDECAR)["TENSORSIDE_CAPACITY"])
     limit = size_bytes(SIDECAR["resources"]["limits"]["memory"])
@@ -106,12 +113,13 @@ def test_the_capacity_runs_out_before_the_volume_and_the_memory():
 
 def test_both_containers_see_the_data_folder_in_one_dev_shm():
     mount = {"name": POD["volumes"][0]["name"], "mountPath": "/dev/shm"}
-    assert SIDECAR["volumeMounts"] == NEIGHBOUR["volumeMounts"] == [mount]
+    assert SIDECAR["volumeMounts"][:1] == NEIGHBOUR["volumeMounts"] == [mount]
     assert environment(SIDECAR)["TENSORSIDE_DATA_DIR"].startswith("/dev/shm/")
 
 
 def test_probes_need_no_token_but_tensors_do(start_sidecar):
     sidecar = start_sidecar()
+    wait_until_ready(sidecar)
     for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
         assert passes(sidecar, probe)
     refused(from_the_cluster(sidecar, "/v1/tensors"), "unauthorized")
@@ -123,10 +131,25 @@ def test_probes_need_no_token_but_tensors_do(start_sidecar):
     assert "capacity" in refused(reply, "no_space")
 
 
+def test_tokens_come_from_the_mounted_secret_and_rotate(start_sidecar, shm_path):
+    volume, mount = POD["volumes"][1], SIDECAR["volumeMounts"][1]
+    (item,) = volume["secret"]["items"]
+    assert mount == {"name": volume["name"], "mountPath": mount["mountPath"], "readOnly": True}
+    assert environment(SIDECAR)["TENSORSIDE_TOKEN_FILE"] == f"{mount['mountPath']}/{item['path']}"
+
+    sidecar, reader = start_sidecar(), f"Bearer {READ_TOKEN}"
+    assert (
+        "tensorside_source_up" in from_the_cluster(sidecar, "/metrics", Authorization=reader).text
+    )
+    refused(sidecar.http.delete(url("x"), headers={"Authorization": reader}), "forbidden")
+    (shm_path / "tokens").write_text("another\n")
+    wait_until(lambda: sidecar.http.get("/v1/tensors").status_code == 401)
+
+
 def test_the_startup_probe_waits_for_the_preload(start_sidecar, tmp_path):
     table = counting((4, 3))
     (tmp_path / "table.npy").write_bytes(npy(table)[:-1])
-    sidecar = start_sidecar(TENSORSIDE_SOURCE=str(tmp_path), TENSORSIDE_PRELOAD="true")
+    sidecar = start_sidecar(TENSORSIDE_SOURCE=str(tmp_path))
     wait_until(lambda: "preload failed" in sidecar.log)
     assert passes(sidecar, "livenessProbe")
     assert not passes(sidecar, "startupProbe")
