@@ -16,6 +16,7 @@ from core.errors import (
     TooLarge,
 )
 from core.storage import disk
+from core.storage.writes.transaction import Unfinished
 
 # What must change before another try can succeed: nothing, the catalog (say, a sub-tensor is in
 # the way), or the file. A file that holds no numbers is skipped, which is no fault.
@@ -42,7 +43,7 @@ class Failure(NamedTuple):
         cause: Cause = "catalog"
         if isinstance(error, BadFile | TooLarge):
             cause = "file"
-        elif isinstance(error, Busy | Conflict | Forbidden | NoSpace | NotFound):
+        elif isinstance(error, Busy | Conflict | Forbidden | NoSpace | NotFound | Unfinished):
             cause = "transient"
         return cls(path, etag, error.code, detail_of(error), cause)
 
@@ -70,8 +71,8 @@ class Outcome:
         return [failure for failure in self.failures if failure.cause != "skipped"]
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any] | None) -> Self:
-        outcome = cls(**fields or {})
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        outcome = cls(**fields)
         outcome.error = outcome.error and Failure(*outcome.error)
         outcome.failures = [Failure(*failure) for failure in outcome.failures]
         return outcome

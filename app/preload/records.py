@@ -1,7 +1,7 @@
 """What a preload keeps in the data folder, for other workers and for the next start.
 
     preload/<digest of the source's location>/
-        outcome.json     how the last pass went
+        outcome-1.json   how the last pass went
         <digest>.json    what one archive or index holds, so that it need not be fetched to know
 
 The catalog alone says which tensors the source wrote. Losing these files costs only a fetch.
@@ -18,7 +18,7 @@ from typing import Any
 
 from core.storage import disk
 
-_OUTCOME = "outcome.json"
+_OUTCOME = "outcome-1.json"  # raise the number when the fields change
 
 logger = logging.getLogger("tensorside")
 

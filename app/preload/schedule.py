@@ -115,7 +115,7 @@ class Preload:
 
 
 def _outcome_of(sync: Sync, listed: float, catalog_changes: int) -> Outcome:
-    owned, overridden = sync.ownership.owned, sync.ownership.overridden
+    owned, overridden = sync.writer.ownership.owned, sync.writer.ownership.overridden
     tensors = sorted((name, each.source.path, each.source.etag) for name, each in owned.items())
     served = {path: etag for _, path, etag in tensors}
     return Outcome(
@@ -141,5 +141,6 @@ def _log(sync: Sync, last: Outcome, is_first: bool) -> None:
             logger.warning("preload skips %r: %s", path, detail)
         else:
             logger.error("preload failed for %r: %s", path, detail)
-    if is_first or last.error or sync.loaded or sync.deleted:
-        logger.info("preloaded %d tensors, and deleted %d", sync.loaded, sync.deleted)
+    loaded, deleted = sync.writer.loaded, sync.writer.deleted
+    if is_first or last.error or loaded or deleted:
+        logger.info("preloaded %d tensors, and deleted %d", loaded, deleted)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from app.preload.records import digest
 from app.sources.base import SourceFile, folder_of
 from app.sources.members import path_order
 from core.formats.checkpoint import CONFIGS, STEMS, Shards, index_of_shard, is_index
@@ -15,7 +16,19 @@ class Unit(NamedTuple):
     path: str
     prefix: str  # for a .npy file, its tensor's whole name
     files: list[SourceFile]
+    is_npy: bool = False
     shards: Shards | None = None
+    index_etag: str = ""
+
+    @property
+    def etag(self) -> str:
+        if self.shards is None:
+            return self.files[0].etag
+        return digest([self.version(file.etag) for file in self.files])
+
+    def version(self, etag: str) -> str:
+        """Of one of its files. What a shard gives depends on its index too."""
+        return etag if self.shards is None else f"{etag} {self.index_etag}"
 
 
 def units_of(files: Mapping[str, SourceFile], indexes: Mapping[str, Shards]) -> list[Unit]:
@@ -40,12 +53,13 @@ def index_paths(files: Mapping[str, SourceFile]) -> list[str]:
 def _units(files: Mapping[str, SourceFile], indexes: Mapping[str, Shards]) -> Iterator[Unit]:
     for path, shards in indexes.items():
         parts = [files.get(shard, SourceFile(shard)) for shard in shards]
-        yield Unit(path, _prefix(path.replace(".safetensors.index", ""), True), parts, shards)
+        prefix = _prefix(path.replace(".safetensors.index", ""), is_a_model=True)
+        yield Unit(path, prefix, parts, shards=shards, index_etag=files[path].etag)
     shard_paths = {shard for shards in indexes.values() for shard in shards}
     sharded_folders = set(map(folder_of, index_paths(files)))
     for path, file in files.items():
         if name := npy_name(path):
-            yield Unit(path, name, [file])
+            yield Unit(path, name, [file], is_npy=True)
         elif is_archive(path) and path not in shard_paths:
             folder = folder_of(path)
             if not (folder in sharded_folders and index_of_shard(path)):  # left from an older index

@@ -2,9 +2,10 @@
 
 Locking them all while they are copied would keep writers waiting, and take descriptors for each.
 So they are copied one by one, and then looked at again: if none has changed, the copies all held
-when the names were listed. Only those that do change are locked together, and copied last.
+when the names were listed. Only those that keep changing are locked together, and copied last.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -21,10 +22,8 @@ from core.memory import reserve_memory
 from core.reader import Reader
 from core.storage import Store
 from core.storage.buffers.open_tensors import Lock
-from core.storage.buffers.waiting import WouldWait
-from core.storage.entry import Stamp
+from core.storage.entry import Entry
 from core.storage.writes.staging import Staging
-from core.tensor import TensorInfo
 
 _BLOCK_BYTES = 4 << 20
 _BYTES_A_TENSOR = 1500  # its definition, and its entries in the header
@@ -32,8 +31,8 @@ _MOST_ROUNDS = 64
 
 
 class _Copy(NamedTuple):
-    info: TensorInfo
-    stamp: Stamp
+    entry: Entry
+    version: int
     offset: int  # in the scratch space
 
 
@@ -45,12 +44,12 @@ def stage_archive(store: Store, prefix: str, scratch: Staging) -> list[memoryvie
     copies = _Snapshot(store, prefix, scratch).take()
     if not copies:
         raise NotFound(f"no tensor's name starts with {quoted(prefix, 300)}", "see {list_tensors}")
-    tensors = {copy.info.name.removeprefix(prefix): copy.info for copy in copies.values()}
+    tensors = {name.removeprefix(prefix): copy.entry.info for name, copy in copies.items()}
     header, stored = format_header(tensors, store.limits)
     journal = scratch.journal()
     staged = journal.array(0, (journal.end,), np.dtype(np.uint8)).data
     in_file = (copies[prefix + member] for member in stored)
-    parts = [staged[copy.offset : copy.offset + copy.info.nbytes] for copy in in_file]
+    parts = [staged[copy.offset : copy.offset + copy.entry.info.nbytes] for copy in in_file]
     return [memoryview(header), *parts]
 
 
@@ -58,57 +57,58 @@ class _Snapshot:
     def __init__(self, store: Store, prefix: str, scratch: Staging) -> None:
         self._store, self._prefix, self._scratch = store, prefix, scratch
         self._copies: dict[str, _Copy] = {}
-        self._changing: set[str] = set()
+        self._changes: Counter[str] = Counter()  # how often each copy was found out of date
 
     def take(self) -> dict[str, _Copy]:
-        reserve_memory(_BLOCK_BYTES + _BYTES_A_TENSOR * len(self._names()))
+        listing = self._listing()
+        reserve_memory(_BLOCK_BYTES + _BYTES_A_TENSOR * len(listing))
+        outdated = list(listing)
+        changing: list[str] = []
         for _ in range(_MOST_ROUNDS):
+            for name in outdated:
+                with suppress(NotFound), self._store.read(name) as lock:
+                    self._copy(lock)
             try:
-                names = self._try_to_finish()
+                with self._store.read_together(changing) as locks:
+                    listing = self._listing()
+                    outdated = self._outdated(listing, locked=set(changing))
+                    if not outdated:
+                        for lock in locks:
+                            self._copy(lock)
+                            lock.release()
+                        return {name: self._copies[name] for name in listing}
             except NotFound:
-                self._changing.intersection_update(self._names())
-                continue
-            if names is not None:
-                return {name: self._copies[name] for name in names}
-            for name in self._names():
-                if name not in self._copies and name not in self._changing:
-                    with suppress(NotFound), self._store.read(name) as lock:
-                        self._copy(lock)
-        raise Busy(f"new names keep coming under {quoted(self._prefix, 300)}; try again")
+                listing, outdated = self._listing(), []
+            self._changes.update(name for name in outdated if name in self._copies)
+            changing = [name for name in listing if self._changes[name] > 1]
+            outdated = [name for name in outdated if self._changes[name] <= 1]
+        raise Busy(f"the tensors under {quoted(self._prefix, 300)} keep changing; try again")
 
-    def _try_to_finish(self) -> list[str] | None:
-        """The names at one moment, if there is now a copy of each as it was then."""
-        with self._store.read_together(list(self._changing)) as locks:
-            names = self._names()
-            settled = [name for name in names if name not in self._changing]
-            if not all(name in self._copies for name in settled):
-                return None
-            if changed := [name for name in settled if not self._is_unchanged(name)]:
-                self._changing.update(changed)
-                return None
-            for lock in locks:
-                self._copy(lock)
-                lock.release()
-            return names
-
-    def _names(self) -> list[str]:
+    def _listing(self) -> dict[str, int]:
+        """The id for each name, in their order."""
         listing = self._store.catalog.listing(self._prefix, "loaded")
         check_member_count(len(listing), self._store.limits)
-        return [listed.name for listed in listing]
+        return {listed.name: listed.id for listed in listing}
 
-    def _is_unchanged(self, name: str) -> bool:
-        """It does not wait, since other locks are held."""
-        with suppress(WouldWait, NotFound), self._store.read(name, wait=False) as lock:
-            return lock.stamp == self._copies[name].stamp
-        return False
+    def _outdated(self, listing: dict[str, int], locked: set[str]) -> list[str]:
+        """New names come first and alone: the sooner the next listing, the fewer it will add."""
+        unlocked = [name for name in listing if name not in locked]
+        if new := [name for name in unlocked if name not in self._copies]:
+            return new
+        return [name for name in unlocked if not self._holds(self._copies[name], listing[name])]
+
+    def _holds(self, copy: _Copy, id: int) -> bool:
+        return copy.entry.id == id and self._store.is_still_at(copy.entry, copy.version)
 
     def _copy(self, lock: Lock) -> None:
-        reader = lock.tensor.reader
-        info, earlier = reader.info, self._copies.get(reader.info.name)
-        if earlier is None or earlier.stamp != lock.stamp:
-            check_storable(info.name.removeprefix(self._prefix), info)
-            offset = self._scratch.stage_blocks(_dense_blocks(reader), info.nbytes)
-            self._copies[info.name] = _Copy(info, lock.stamp, offset)
+        entry, values = lock.tensor.entry, _dense_blocks(lock.tensor.reader)
+        check_storable(entry.name.removeprefix(self._prefix), entry.info)
+        earlier = self._copies.get(entry.name)
+        if earlier is not None and entry.info.nbytes <= earlier.entry.info.nbytes:
+            self._scratch.restage_blocks(values, offset := earlier.offset)
+        else:
+            offset = self._scratch.stage_blocks(values, entry.info.nbytes)
+        self._copies[entry.name] = _Copy(entry, lock.status.version, offset)
 
 
 def _dense_blocks(reader: Reader) -> Iterator[Array]:

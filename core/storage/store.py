@@ -19,7 +19,7 @@ from core.limits import Limits
 from core.precondition import ALWAYS, Precondition
 from core.storage import disk
 from core.storage.buffers.contention import Contention
-from core.storage.buffers.file import inspect
+from core.storage.buffers.file import inspect, peek_status
 from core.storage.buffers.open_tensors import Lock, OpenTensors
 from core.storage.buffers.trailer import DELETED, PENDING, WRITING, Status
 from core.storage.buffers.waiting import Timeout, WouldWait
@@ -237,6 +237,14 @@ class Store:
             lock.release()
             raise Conflict(f"{lock.tensor.entry.name} was written to meanwhile; read it again")
         return lock
+
+    def is_still_at(self, entry: Entry, version: int) -> bool:
+        """Whether no write or delete has begun since that version. It waits for nothing."""
+        try:
+            status = peek_status(self.folder.buffer_path(entry.file), entry.info.size_bytes)
+        except Damaged:
+            return False
+        return status.version == version and not status.state
 
     @contextmanager
     def read_together(self, names: Sequence[str]) -> Iterator[list[Lock]]:

@@ -199,3 +199,13 @@ def test_a_plain_preload_takes_up_changes_at_a_restart(start_server, source):
     assert versions(http) == before | {"a": 2, "m/x": 2}
     assert_same(fetch(http, "m/y"), ARRAY)
     assert [failed["path"] for failed in source_status(http)["failed"]] == ["bad.npy"]
+
+
+def test_many_small_files_load_in_order_around_a_bad_one(follow, source):
+    names = [f"run/layer{number}" for number in range(600)]
+    publish(source, {f"{name}.npy": npy([number]) for number, name in enumerate(names)})
+    publish(source, {f"{names.pop(300)}.npy": npy([1])[:-1]})
+    http = follow().http
+    assert list(versions(http)) == ["a", "m/x", "m/y", *names]
+    assert failures(http) == {"run/layer300.npy": "bad_file"}
+    assert fetch(http, "run/layer599").tolist() == [599]

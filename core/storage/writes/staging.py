@@ -84,6 +84,12 @@ class Staging:
             journal.append(as_bytes(values))
         return start
 
+    def restage_blocks(self, blocks: Iterable[Array], offset: int) -> None:
+        """Write over what `stage_blocks` stored at this offset, with no more bytes than it took."""
+        for values in blocks:
+            disk.write_at(self.journal().fd, as_bytes(values), offset)
+            offset += values.nbytes
+
     def empty(self, shape: Shape, dtype: Dtype) -> Array:
         """Like np.empty, but a large array does not come from the heap."""
         if (nbytes := math.prod(shape) * dtype.itemsize) <= _HEAP_BYTES:
