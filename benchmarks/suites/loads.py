@@ -9,10 +9,11 @@ from benchmarks.harness import servers
 from benchmarks.harness.flight import Flight
 from benchmarks.harness.timing import Row, Work, race, sample
 from core.dtypes import Array
+from core.tensor import Shape
 from tensorside_client import Client
 
 _SIZES = {"4 KB": (1000,), "600 KB": (1, 224, 224, 3), "200 MB": (8, 224, 224, 128)}
-_RUNS = {  # the shapes of the layers, which alternate
+_RUNS: dict[str, list[Shape]] = {  # the shapes of the layers, which alternate
     "100 MB": [(256,), (650, 256)],
     "1.2 MB": [(1, 1000)],
 }

@@ -32,6 +32,7 @@ def test_a_comparison_of_runs_prints_its_verdict_last(client, runs):
     lines = str(found).splitlines()
     assert len(lines) == 32 and lines[-1] == "different: 18 of 30 layers, first layer12"
     assert lines[13].endswith("<-- first to diverge, largest drop") and "(n=0, h=" in lines[13]
+    assert "DIFFER" not in lines[0] and "DIFFER" in str(client.compare(*runs))
     short = repr(found).splitlines()
     assert len(short) < 15 and lines[13] in short and short[-1] == lines[-1]
     passing = client.compare(*runs, min_snr=10)
@@ -47,7 +48,8 @@ def test_pairing_by_values_and_by_a_map(client, runs, name):
     found = client.compare(third, runs[1], match="values")
     assert found and str(found).splitlines()[1].split()[:3] == ["ok", "node_layer10", "layer10"]
     assert client.compare(third, runs[1], pairs={"node_layer11": "layer11"})
-    assert not client.compare(third, runs[1], pairs={"node_layer11": "layer12"})
+    crossed = client.compare(third, runs[1], pairs={"node_layer11": "layer12"})
+    assert not crossed and str(crossed).endswith("first node_layer11 (layer12)")
     client.load(third + "lost", [np.nan])
     assert "lost" in str(client.compare(third, runs[1], match="values")).splitlines()[-1]
 

@@ -19,7 +19,7 @@ def test_it_is_private_and_leaves_nothing(shm_path, monkeypatch, tmp_path):
     with pytest.raises(ZeroDivisionError), Client.temporary(parent=shm_path) as client:
         descriptor = client.load("t", np.ones(2)).descriptor
         assert [folder.stat().st_mode & 0o777 for folder in shm_path.iterdir()] == [0o700]
-        with pytest.raises(errors.Forbidden):
+        with pytest.raises(errors.InvalidRequest, match="--source"):
             client.load("t", source="a.npy")
         raise ZeroDivisionError
     assert not any(shm_path.iterdir()) and not Path("/dev/shm" + descriptor["shm_key"]).exists()

@@ -347,6 +347,8 @@ class Client:
         Layers pair by their names, by their values, or as `pairs` has them, without the prefixes.
         With `common`, a name that only one run has is no difference.
         """
+        if not (isinstance(actual, str) and isinstance(expected, str)):
+            raise TypeError("this takes two prefixes; for two tensors, use handle.compare(other)")
         options = {
             "prefix": actual,
             "with": expected,
@@ -359,7 +361,8 @@ class Client:
         }
         target = "/v1/compare" + query(options, selection(index, axes))
         body = None if pairs is None else json_body({"pairs": dict(pairs)})
-        return RunComparison(self.transport.json("POST", target, body), actual, expected, match)
+        figures = self.transport.json("POST", target, body)
+        return RunComparison(figures, actual, expected, match, min_snr)
 
     def snapshot(self, prefix: str = "", *, progress: Progress | None = None) -> dict[str, Array]:
         """A run's stored values at one moment, by their names without the prefix, in its order."""

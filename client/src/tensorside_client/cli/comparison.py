@@ -157,8 +157,7 @@ def _names_on(line: str) -> list[str]:
 def _as_json(found: RunComparison, actual: str, expected: str) -> dict[str, Any]:
     """Names are without their prefixes."""
     layers = [
-        {"close": False, **pair}
-        | {"name": pair.name.removeprefix(actual), "with": pair["with"].removeprefix(expected)}
+        pair | {"name": pair.name.removeprefix(actual), "with": pair["with"].removeprefix(expected)}
         for pair in found.pairs
     ]
     return {

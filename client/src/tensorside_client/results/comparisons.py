@@ -8,7 +8,6 @@ from tensorside_client.hints import Wording, in_python
 from tensorside_client.results.records import Record
 from tensorside_client.results.text import Printable, Report, brief, counted, labelled, share
 
-_FIGURES = ["DIFFER", "MAX ERROR", "COSINE", "SNR dB", "WORST AT"]
 _NAMES_SHOWN = 3
 _POSITIONS_SHOWN = 8
 
@@ -62,15 +61,12 @@ class Comparison(Printable, Record):
 
     def by_report(self) -> Report:
         """A line for each position of `by`."""
+        columns = _columns(self.by, self._min_snr)
         rows = [
-            [
-                _mark(figures),
-                f"{self._by}{figures.get('position', at)}",
-                *_cells(figures, self._layout),
-            ]
+            [_mark(figures), f"{self._by}{at}", *_cells(figures, self._layout, columns)]
             for at, figures in enumerate(self.by)
         ]
-        return Report(rows, "<<>>>><", ["", "", *_FIGURES])
+        return Report(rows, "<<" + _align(columns), ["", "", *columns])
 
     def _verdict(self) -> str:
         elements = counted(self["count"], "element")
@@ -93,9 +89,12 @@ class RunComparison(Printable, Record):
     only_with: list[str]
     suspects: list[Record]  # unpaired tensors that make match="values" fail: name, reason
 
-    def __init__(self, fields: dict[str, Any], prefix: str, other: str, match: str) -> None:
+    def __init__(
+        self, fields: dict[str, Any], prefix: str, other: str, match: str, min_snr: float | None
+    ) -> None:
+        """All but `fields` is only for printing."""
         super().__init__(fields)
-        self._prefix, self._other, self._match = prefix, other, match
+        self._prefix, self._other, self._match, self._min_snr = prefix, other, match, min_snr
 
     def __bool__(self) -> bool:
         return self.close
@@ -104,15 +103,16 @@ class RunComparison(Printable, Record):
         """`sides` are words for the two runs, in place of their prefixes."""
         names = [self._short_names(pair) for pair in self.pairs]
         shown = 1 if all(ours == theirs for ours, theirs in names) else 2
+        columns = _columns(self.pairs, self._min_snr)
         rows = [
-            [_mark(pair), *both[:shown], *self._findings(pair, wording)]
+            [_mark(pair), *both[:shown], *self._findings(pair, columns, wording)]
             for pair, both in zip(self.pairs, names, strict=True)
         ]
         notable = (self.first, self.largest_drop)
         return Report(
             rows,
-            align="<" * (1 + shown) + ">>>><<",
-            headings=["", *["LAYER", "WITH"][:shown], *_FIGURES, ""],
+            align="<" * (1 + shown) + _align(columns) + "<",
+            headings=["", *["LAYER", "WITH"][:shown], *columns, ""],
             after=[*self._unpaired(*sides or (self._prefix, self._other)), self._verdict(wording)],
             marked=[at for at, pair in enumerate(self.pairs) if pair.name in notable],
         )
@@ -120,7 +120,7 @@ class RunComparison(Printable, Record):
     def _short_names(self, pair: Record) -> tuple[str, str]:
         return pair.name.removeprefix(self._prefix), pair["with"].removeprefix(self._other)
 
-    def _findings(self, pair: Record, wording: Wording) -> list[str]:
+    def _findings(self, pair: Record, columns: list[str], wording: Wording) -> list[str]:
         notes = ["first to diverge"] if pair.name == self.first else []
         if pair.name == self.largest_drop:
             notes.append("largest drop")
@@ -129,7 +129,7 @@ class RunComparison(Printable, Record):
             return [f"{from_fields(pair.error).explained(wording)}  {note}"]
         if not pair["count"]:
             return ["empty"]
-        return [*_cells(pair, pair.get("layout")), note]
+        return [*_cells(pair, pair.get("layout"), columns), note]
 
     def _unpaired(self, ours: str, theirs: str) -> list[str]:
         lines = []
@@ -148,11 +148,10 @@ class RunComparison(Printable, Record):
         total = counted(len(self.pairs), "layer")
         if self.close:
             return f"close: {total}"
-        if self.first is not None:
-            failing = sum(not pair.get("close") for pair in self.pairs)
-            return (
-                f"different: {failing:,} of {total}, first {self.first.removeprefix(self._prefix)}"
-            )
+        if failing := [pair for pair in self.pairs if not pair.close]:
+            ours, theirs = self._short_names(failing[0])
+            first = ours if ours == theirs else f"{ours} ({theirs})"
+            return f"different: {len(failing):,} of {total}, first {first}"
         if suspects := self.get("suspects"):
             more = f" (and {len(suspects) - 1:,} more)" if len(suspects) > 1 else ""
             return f"different: {suspects[0].name} has no pair, and {suspects[0].reason}{more}"
@@ -163,17 +162,29 @@ class RunComparison(Printable, Record):
 
 
 def _mark(figures: Record) -> str:
-    return "ok" if figures.get("close") else "DIFF"
+    return "ok" if figures.close else "DIFF"
 
 
-def _cells(figures: Record, layout: str | None) -> list[str]:
-    return [
-        share(figures.mismatches, figures["count"]),
-        brief(figures.max_abs_error),
-        _cosine(figures),
-        brief(figures.snr_db),
-        labelled(figures.worst["index"], layout) if figures.max_abs_error else "",
-    ]
+def _columns(lines: Sequence[Record], min_snr: float | None) -> list[str]:
+    """An SNR is no rule for elements, so under it the share that differs is mostly 0."""
+    counts_elements = min_snr is None or any(line.get("mismatches") for line in lines)
+    columns = ["MAX ERROR", "COSINE", "SNR dB", "WORST AT"]
+    return ["DIFFER", *columns] if counts_elements else columns
+
+
+def _align(columns: list[str]) -> str:
+    return ">" * (len(columns) - 1) + "<"
+
+
+def _cells(figures: Record, layout: str | None, columns: list[str]) -> list[str]:
+    cells = {
+        "DIFFER": share(figures.mismatches, figures["count"]),
+        "MAX ERROR": brief(figures.max_abs_error),
+        "COSINE": _cosine(figures),
+        "SNR dB": brief(figures.snr_db),
+        "WORST AT": labelled(figures.worst["index"], layout) if figures.max_abs_error else "",
+    }
+    return [cells[column] for column in columns]
 
 
 def _cosine(figures: Record) -> str:

@@ -79,7 +79,8 @@ def heading_of(tensor: Descriptor, dequantize: bool) -> dict[str, Any]:
 
 def by_label(axis: str | int | None, has_selection: bool) -> str:
     """A slice of the axis leaves its lines numbered from 0, not as in the tensor."""
-    return f"{axis} #" if has_selection else f"{axis}="
+    label = f"index[{axis}]" if str(axis).lstrip("-").isdecimal() else axis
+    return f"{label} #" if has_selection else f"{label}="
 
 
 def non_finite_count(figures: Record) -> int:
