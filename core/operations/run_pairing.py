@@ -116,7 +116,8 @@ def _layers(store: Store, run: Run, layout: str | None, attempts: Attempts) -> d
     layers = {}
     for info in definitions(store, listing):
         axes = info.layout or layout_for(info, layout)
-        layers[info.name] = Layer(info.shape, axes, partial(sample, info.name, info.shape, axes))
+        sampler = partial(sample, info.name, info.shape, axes)
+        layers[info.name] = Layer(info.shape, axes, info.quantization is not None, sampler)
     return layers
 
 

@@ -12,41 +12,41 @@ import numpy as np
 
 from core.cancellation import check_cancelled
 from core.dtypes import Allocator, Array
-from core.runs.likeness import DECIBEL, Layer, likeness, resemble
+from core.runs.likeness import DECIBEL, Layer, Likeness, likeness, resemble
 
 type Pair = tuple[int, int]
 
 _MARGIN = 6 * DECIBEL  # one likeness is clearly better than another
-_NEAR = 10 * DECIBEL  # unrelated layers stay below this
-_PARTED = 30 * DECIBEL  # two runs have parted if they fall below this,
-_FALL = 20 * DECIBEL  # and by this much, from one pair to the next
+_SOME_SCORE = 2 * DECIBEL  # more than that of any two layers that fit
+_RELATED_SCORE = 20 * DECIBEL  # unrelated layers stay below this
+_PARTED_SCORE = 60 * DECIBEL  # two runs have parted if they fall below this,
+_FALL = 40 * DECIBEL  # and by this much, from one pair to the next
 
 _PAIR, _SKIP_ROW, _SKIP_COLUMN = range(3)
 
 
 def align(ours: Sequence[Layer], theirs: Sequence[Layer], empty: Allocator) -> list[Pair]:
     """Pairs of positions, which rise on both sides. `empty` allocates large arrays."""
-    score, nearness = likeness(ours, theirs, empty)
+    score, nearness = tables = likeness(ours, theirs, empty)
     moves = empty(score.shape, np.dtype(np.uint8))
     pairs = _best_pairs(score, moves)
     if len(pairs) == len(ours) == len(theirs):  # the same model, layer for layer
         return pairs
-    rows = _repeats(nearness, pairs)
-    columns = _repeats(nearness.T, [(column, row) for row, column in pairs])
-    # A repeat now pairs only with what nothing else wants.
-    for row in rows:
-        np.minimum(score[row], 1, out=score[row])
-    for column in columns:
-        np.minimum(score[:, column], 1, out=score[:, column])
-    pairs = _best_pairs(score, moves)
-    firm = [(row, column) for row, column in pairs if row not in rows and column not in columns]
-    parted = _where_runs_part(nearness, pairs, set(firm))
-    doubtful = set(pairs).difference(firm, parted)
-    return [
-        (row, column)
-        for row, column in pairs
-        if (row, column) not in doubtful or resemble(ours[row], theirs[column])
-    ]
+
+    def realign(rows: set[int], columns: set[int]) -> tuple[list[Pair], list[Pair]]:
+        """These repeats now pair only with what nothing else wants. The firm pairs have none."""
+        for line in (*(score[row] for row in rows), *(score[:, column] for column in columns)):
+            np.minimum(line, 1, out=line)
+        found = _best_pairs(score, moves)
+        return found, [pair for pair in found if pair[0] not in rows and pair[1] not in columns]
+
+    rows, columns = _copies(score), _copies(score.T)
+    _, firm = realign(rows, columns)
+    rows |= _near_copies(ours, tables, dict(firm))
+    columns |= _near_copies(theirs, Likeness(score.T, nearness.T), {c: r for r, c in firm})
+    pairs, firm = realign(rows, columns)
+    sure = {*firm, *_telling_repeats(tables, pairs, set(firm))}
+    return [pair for pair in pairs if pair in sure or resemble(ours[pair[0]], theirs[pair[1]])]
 
 
 def _best_pairs(score: Array, moves: Array) -> list[Pair]:
@@ -72,33 +72,51 @@ def _best_pairs(score: Array, moves: Array) -> list[Pair]:
     return pairs[::-1]
 
 
-def _repeats(nearness: Array, pairs: list[Pair]) -> set[int]:
-    """Rows that are as near to a neighbour's partner as the neighbour is, and not to their own."""
-    partners = dict(pairs)
-    repeats: set[int] = set()
-    for rows in (range(len(nearness)), reversed(range(len(nearness)))):
+def _copies(score: Array) -> set[int]:
+    """Rows that the other run cannot tell from the row before."""
+    return {
+        row
+        for row in range(1, len(score))
+        if score[row].max(initial=0) > _SOME_SCORE
+        and np.abs(score[row].astype(np.int32) - score[row - 1]).max() <= 1
+    }
+
+
+def _near_copies(layers: Sequence[Layer], tables: Likeness, partners: dict[int, int]) -> set[int]:
+    """Rows that suit a neighbour's partner as well as the neighbour does, and not their own."""
+    score, nearness = tables
+    found: set[int] = set()
+    for rows in (range(len(layers)), reversed(range(len(layers)))):
         neighbour = None
         for row in rows:
-            own = nearness.item(row, partners[row]) if row in partners else 0
             if neighbour is not None:
-                near = nearness.item(row, partners[neighbour])
-                theirs = nearness.item(neighbour, partners[neighbour])
-                if near >= max(theirs - _MARGIN, own + _MARGIN, _NEAR):
-                    repeats.add(row)
-            if row in partners and row not in repeats:
+                taken = partners[neighbour]
+                own = score.item(row, partners[row]) if row in partners else 0
+                suits = score.item(row, taken) >= max(own + 2 * _MARGIN, _RELATED_SCORE)
+                as_near = nearness.item(row, taken) >= nearness.item(neighbour, taken) - _MARGIN
+                rounded = layers[row].quantized and not layers[neighbour].quantized
+                if suits and (as_near or rounded):
+                    found.add(row)
+            if row in partners and row not in found:
                 neighbour = row
-    return repeats
+    return found
 
 
-def _where_runs_part(nearness: Array, pairs: list[Pair], firm: set[Pair]) -> Iterable[Pair]:
-    """Pairs with a repeat, just before the runs part: a layer that does nothing looks like that."""
+def _telling_repeats(tables: Likeness, pairs: list[Pair], firm: set[Pair]) -> Iterable[Pair]:
+    """Pairs with a repeat that are twins, or that come just before the runs part.
+
+    A layer that wrongly does nothing looks like the latter.
+    """
     between: list[Pair] = []
-    before = 0
+    before = None
     for pair in pairs:
         if pair not in firm:
             between.append(pair)
+            if before and tables.nearness.item(pair) >= tables.nearness.item(before) - _MARGIN:
+                yield pair
             continue
-        after = nearness.item(pair)
-        if after < min(_PARTED, before - _FALL):
+        if before and tables.score.item(pair) < min(
+            _PARTED_SCORE, tables.score.item(before) - _FALL
+        ):
             yield from between
-        between, before = [], after
+        between, before = [], pair

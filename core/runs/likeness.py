@@ -28,6 +28,7 @@ class Layer(NamedTuple):
 
     shape: Shape
     layout: str | None
+    quantized: bool
     sample: Callable[[bool], Array]
 
 

@@ -186,3 +186,42 @@ def test_an_error_map(http, name):
 def test_four_axes_make_no_picture(http, name):
     load(http, name, np.ones((2, 2, 2, 2)), layout="NHWC")
     assert "n=0" in refused(http.get(url(name, "/image")), "invalid_request")
+
+
+def test_compare_has_safe_defaults_a_least_snr_and_figures_by_channel(http, name):
+    load(http, ids := f"{name}/ids", np.array([128001, 150000]))
+    assert not ok(compare(http, ids, np.array([128000, 150001]))).json()["close"]
+    load(http, name, VALUES, layout="NHWC")
+    found = ok(compare(http, name, VALUES * [1, 1.001, 2], min_snr=40, by="c")).json()
+    assert [found["close"], *(one["close"] for one in found["by"])] == [False, True, True, False]
+    assert found["by"][2]["worst"] == found["worst"]
+    assert "min_snr" in refused(compare(http, name, VALUES, min_snr=40, atol=0), "invalid_request")
+
+
+def test_the_expected_side_may_be_raw_json_or_quantized(http, name):
+    load(http, name, values := np.array([[1, 2], [3, 4]], "f4"))
+    bodies = {
+        "format=raw": values.tobytes(),
+        "format=raw&dtype=uint8&shape=2,2&scale=0.5&zero_point=1": bytes([3, 5, 7, 9]),
+        "format=json": b"[[1, 2], [3, 4.0]]",
+    }
+    for query, body in bodies.items():
+        assert ok(http.post(url(name, f"/compare?{query}"), content=body)).json()["close"]
+    assert "integer" in refused(compare(http, name, values, scale=2), "invalid_request")
+
+
+def test_a_layout_that_contradicts_the_tensor_is_refused(http, name):
+    load(http, name, VALUES, layout="NHWC")
+    for reply in (
+        http.get(url(name, "/stats?c=0&layout=NCHW")),
+        http.get(url(name, "/image?c=0&layout=NCHW")),
+        compare(http, name, name, c=0, layout="NCHW"),
+    ):
+        assert "has the layout NHWC" in refused(reply, "invalid_request")
+
+
+def test_a_percentile_scale(http, name):
+    load(http, name, np.append(np.arange(100.0), 1750))
+    headers = ok(http.get(url(name, "/image?percentile=99"))).headers
+    assert (headers["image-min"], headers["image-max"]) == ("1.0", "99.0")
+    refused(http.get(url(name, "/image?percentile=1")), "invalid_request")

@@ -20,6 +20,7 @@ WRITING = {
 }
 READING = {
     *("describe", "list_tensors", "read", "read_buffer", "at", "at_many", "gather", "reduce"),
+    *("run_stats", "compare_runs"),
     *("stats", "compare", "image", "colormaps", "health", "ready", "status", "metrics"),
     *("read_archive", "events", "run_stats", "compare_runs"),
 }

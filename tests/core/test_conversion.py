@@ -10,7 +10,7 @@ import pytest
 
 from core import Quantization, TensorError
 from core.blocks import blocks, copy
-from core.casting import cast
+from core.casting import cast, is_plain_cast
 from core.dtypes import DTYPES, FLOAT8_E8M0, SMALL_FLOATS, is_float, widened
 from tests.support import arrays
 from tests.support.api import assert_same
@@ -47,9 +47,8 @@ def test_a_cast_is_astype_or_a_refusal(source):
                 cast(values, target)
 
 
-@pytest.mark.parametrize("name", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
-def test_every_small_float_widens_exactly(name):
-    dtype = DTYPES[name]
+@pytest.mark.parametrize("dtype", [DTYPES["float16"], *SMALL_FLOATS], ids=str)
+def test_every_small_float_widens_exactly(dtype):
     every = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype)
     with np.errstate(invalid="ignore"):
         expected = every.astype("f4")
@@ -136,3 +135,23 @@ def test_values_beside_a_tie_are_rounded_once(dtype):
 
 def test_a_large_integer_is_rounded_once():
     assert cast(np.array([2**62 + 2**54 + 1]), DTYPES["bfloat16"]).item() == 2**62 + 2**55
+
+
+def test_float32_becomes_float16_bit_for_bit_as_in_numpy():
+    steps = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
+    ties = (steps[:-1] + steps[1:]) / 2
+    values = np.concatenate([steps, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    values = np.concatenate([values, -values, [1e-45, 65519.99, np.inf, -np.inf]], dtype="f4")
+    for some in (values, values[::-7], values[:3], values[5].reshape(())):
+        assert_same(cast(some, DTYPES["float16"]), some.astype("f2"))
+    nans = np.array([0x7F800001, 0x7FC00000, 0xFF800100] * 11, "u4").view("f4")
+    assert np.isnan(cast(nans, DTYPES["float16"])).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("source", [DTYPES["float16"], DTYPES["int8"], *SMALL_FLOATS], ids=str)
+def test_a_cast_that_is_not_checked_keeps_every_value(source):
+    every = np.arange(256**source.itemsize, dtype=f"u{source.itemsize}").view(source)
+    for target in DTYPES.values():
+        if is_plain_cast(source, target):
+            np.testing.assert_array_equal(every.astype(target).astype("c16"), every.astype("f8"))

@@ -5,8 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from core import Quantization, Reader, Selection, TensorError
-from core.dtypes import DTYPES, is_float
+from core import Quantization, Reader, Selection, TensorError, define
+from core.cancellation import caller_is_gone
+from core.dtypes import DTYPES, SMALL_FLOATS, is_float
+from core.errors import Cancelled
 from core.inspection import comparison
 from core.inspection.part import Part
 from core.inspection.picture import Drawing, draw
@@ -224,3 +226,105 @@ def test_an_error_map_shows_where_two_tensors_part():
     actual[1, 2], actual[3, 3] = 3, np.nan
     drawn = levels(whole(actual), arrays.reader_of(expected))
     assert (drawn[1, 2], drawn[3, 3], np.count_nonzero(drawn)) == (LEVELS - 1, POSINF, 2)
+
+
+@pytest.mark.parametrize("exponent", [1021, 1006, 520, -520, -1010, -1060])
+@pytest.mark.parametrize("mean", [0, 1])
+def test_statistics_and_pictures_do_not_depend_on_the_magnitude(exponent, mean):
+    values = mean + np.random.default_rng(0).integers(-1000, 1000, (600, 500)) / 256
+    plain, scaled = whole(values), whole(np.ldexp(values, exponent))
+    wanted, found = (summarize(part, Limits(), bins=8, by="0") for part in (plain, scaled))
+    for was, now in [(wanted, found), (wanted["by"][7], found["by"][7])]:
+        for key in ("min", "max", "mean", "std"):
+            assert now[key] == pytest.approx(math.ldexp(was[key], exponent), 1e-10, 5e-324)
+        assert now["histogram"]["counts"].tolist() == was["histogram"]["counts"].tolist()
+    for how in ({}, {"percentile": 90}):
+        assert np.abs(levels(scaled, **how) - levels(plain, **how)).max() <= 1
+    assert np.mean(levels(scaled, size=100) == levels(plain, size=100)) > 0.99
+
+
+@pytest.mark.parametrize("value", [1.7976931348623157e308, -1e303, 1e17, 5e-324])
+def test_a_constant_has_no_spread_and_one_full_bin(value):
+    found = summarize(whole(np.full(300_000, value)), Limits(), bins=4)
+    assert (found["mean"], found["std"]) == (value, 0)
+    assert sorted(found["histogram"]["counts"]) == [0, 0, 0, 300_000]
+    assert np.isfinite(found["histogram"]["edges"]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "int32"])
+@pytest.mark.parametrize("bins", [1, 10, 64, 255, 256, 5000])
+def test_values_on_and_beside_the_edges_fall_as_in_numpy(dtype, bins):
+    rng = np.random.default_rng(bins)
+    for low, high in [(-30, 30), (0, 77), (1000, 1100), (-3e6, 1)]:
+        on = rng.choice(np.linspace(low, high, bins + 1), 20_000)
+        beside = on * (1 + rng.integers(-2, 3, len(on)) * 2.0 ** rng.choice([-24, -53], len(on)))
+        values = np.concatenate([[low, high, low], beside, rng.uniform(low, high, 50_000)])
+        values = values.clip(low, high).astype(dtype)
+        found = summarize(whole(values), Limits(), bins)["histogram"]
+        counts, edges = np.histogram(values.astype("f8"), bins)
+        assert found["counts"].tolist() == counts.tolist()
+        assert found["edges"].tolist() == edges.tolist()
+
+
+def test_statistics_of_many_tasks():
+    values = np.random.default_rng(0).integers(-999, 999, (70_000, 70)).astype("f4")
+    values[[40_000, 69_000], 5], values[50_000, 69] = np.nan, -np.inf
+    found = summarize(whole(values), Limits(), bins=9, top=3, by="1")
+    for at in (5, 69):
+        check_figures(found["by"][at], values[:, at], np.c_[:70_000, np.full(70_000, at)])
+    finite = values[np.isfinite(values)].astype("f8")
+    assert (found["nan"], found["first_nonfinite"]) == (2, [40_000, 5])
+    assert found["zeros"] == np.sum(finite == 0)
+    assert (found["mean"], found["std"]) == pytest.approx((finite.mean(), finite.std()), 1e-10)
+    assert found["histogram"]["counts"].tolist() == np.histogram(finite, 9)[0].tolist()
+    assert [one["index"] for one in found["top"]] == np.argwhere(values == 998)[:3].tolist()
+    assert found["argmax"] == found["top"][0]["index"]
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda part: summarize(part, Limits()),
+        lambda part: summarize(part, Limits(), bins=4, top=2, by="0"),
+        lambda part: compare(part, part.reader),
+        lambda part: compare(part, part.reader, min_snr=1),
+        lambda part: levels(part, size=10),
+    ],
+)
+def test_work_stops_when_its_caller_has_gone(work):
+    """The tensor is a trillion zeros, so any step that went on to its end would take hours."""
+    info = define("float32", (2**10, 2**30), strides=(0, 0))
+    answers = iter([False, False, True])
+    with caller_is_gone.set(answers.__next__), pytest.raises(Cancelled):
+        work(Part.of(Reader(info, bytes(4)), Selection()))
+
+
+@pytest.mark.parametrize("shape", [(700_001,), (700_001, 1), (3, 300_000)])
+@pytest.mark.parametrize("size", [7, 1000, 50_000])
+def test_a_long_axis_shrinks_to_its_spikes(shape, size):
+    values = np.zeros(shape, "f4")
+    places = np.array([0, 262_143, 262_144, 299_999])
+    values.reshape(-1)[places] = 1
+    picture = draw(whole(values), None, Drawing(10**6, size=size), np.empty)
+    spikes = np.flatnonzero(picture.levels[picture.pixels])
+    assert set(spikes) == set(places // picture.shrink)
+
+
+@pytest.mark.parametrize(("shape", "accuracy"), [((100, 101), 0), ((1500, 1000), 0.02)])
+def test_a_percentile_scale_ignores_an_outlier(shape, accuracy):
+    values = np.random.default_rng(0).normal(0, 2, shape).astype("f4")
+    values[3, 4], values[5, 6] = 1750, np.nan
+    picture = draw(whole(values), None, Drawing(10**7, percentile=99), np.empty)
+    wanted = np.nanpercentile(values, [1, 99], method="nearest")
+    assert [picture.low, picture.high] == pytest.approx(wanted, accuracy, 0)
+    assert (picture.pixels[3, 4], picture.pixels[5, 6]) == (LEVELS - 1, NAN)
+    assert len(np.unique(picture.pixels)) > 200
+    assert draw(whole(values), None, Drawing(10**7, low=0, percentile=100), np.empty).high == 1750
+
+
+@pytest.mark.parametrize("dtype", SMALL_FLOATS, ids=str)
+def test_every_small_float_is_counted_and_drawn_as_its_number(dtype):
+    every = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).reshape(16, -1)
+    with np.errstate(invalid="ignore"):
+        check_figures(summarize(whole(every), Limits(), 5, 3), every, all_indexes(every.shape))
+        assert np.array_equal(levels(whole(every)), levels(whole(every.astype("f4"))))

@@ -1,0 +1,174 @@
+"""Pairing by values, on runs that have the traps of real exports."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from core.runs.alignment import align
+from core.runs.drop import largest_drop
+from core.runs.likeness import Layer, sample_of
+from tests.support.arrays import reader_of
+
+SHAPE = (1, 6, 27, 27)
+
+
+def aligned(ours, theirs, layouts=(None, None)):
+    """Runs are dicts of arrays. Gives a dict of names."""
+    runs = [
+        [
+            Layer(
+                x.shape, layout, str(name).endswith(".q"), partial(sample_of, reader_of(x, layout))
+            )
+            for name, x in run.items()
+        ]
+        for run, layout in zip((ours, theirs), layouts, strict=True)
+    ]
+    return {list(ours)[row]: list(theirs)[column] for row, column in align(*runs, np.empty)}
+
+
+def snr(actual, expected):
+    with np.errstate(all="ignore"):
+        return 10 * np.log10(np.sum(expected**2) / np.sum((actual - expected) ** 2))
+
+
+def weak_pairs(ours, theirs, least=40):
+    pairs = aligned(ours, theirs).items()
+    return [name for name, twin in pairs if not snr(ours[name], theirs[twin]) > least]
+
+
+def residual_network(exported, fault=None, spoil=None, quantized=False):
+    """As modules give it, with identities; or as an export does, with batch norms folded."""
+    rng, noise, run = np.random.default_rng(0), np.random.default_rng(exported), {}
+
+    def give(name, values, modules=True, export=True):
+        values = spoil(values, run) if name == fault else values
+        if exported:
+            values = values * (1 + noise.normal(0, 1e-6, SHAPE))
+        if export if exported else modules:
+            run[name] = values
+        if quantized and export:
+            values = run[f"{name}.q"] = run[f"{name}.dq"] = np.round(values * 40) / 40
+        return values
+
+    def conv_and_norm(name, x):
+        mixed = np.einsum("oc,nchw->nohw", rng.normal(0, 0.4, (6, 6)), x)
+        give(f"{name}.conv", mixed, export=False)
+        return give(name, mixed * rng.uniform(0.5, 1.5, (6, 1, 1)) + rng.normal(0, 0.3, (6, 1, 1)))
+
+    x = rng.normal(size=SHAPE)
+    for block in range(4):
+        y = conv_and_norm(f"{block}.first", x)
+        give(f"{block}.dropout", y, export=False)
+        y = conv_and_norm(f"{block}.second", give(f"{block}.relu", np.maximum(y, 0)))
+        shortcut = conv_and_norm(f"{block}.shortcut", x)
+        give(f"{block}.sequential", shortcut, export=False)
+        total = give(f"{block}.add", y + shortcut, modules=False)
+        x = give(f"{block}.out", np.maximum(total, 0))
+        give(f"{block}.block", x, export=False)
+    return run
+
+
+def test_a_correct_export_pairs_with_its_twins_and_nothing_else():
+    export, modules = residual_network(True), residual_network(False)
+    twins = {name: name for name in export if name in modules}
+    assert aligned(export, modules) == twins
+    assert aligned(modules, export) == twins
+
+
+def test_a_quantizer_makes_no_bad_pair():
+    export, modules = residual_network(True, quantized=True), residual_network(False)
+    assert weak_pairs(export, modules, 20) == []
+    assert len(aligned(export, modules)) >= 20
+
+
+FAULTS = {
+    "transposed": lambda x, run: x.swapaxes(2, 3),
+    "scaled": lambda x, run: x * 1.5,
+    "negated": lambda x, run: -x,
+    "shifted": lambda x, run: x + 1,
+    "zeros": lambda x, run: x * 0,
+    "nan": lambda x, run: x * np.nan,
+    "one spike": lambda x, run: x + 1e3 * (np.arange(x.size) == 777).reshape(x.shape),
+    "noise": lambda x, run: np.random.default_rng(5).normal(size=x.shape),
+}
+
+
+@pytest.mark.parametrize("spoil", FAULTS)
+@pytest.mark.parametrize("layer", ["0.first", "1.relu", "1.second", "2.shortcut"])
+def test_a_layer_that_went_wrong_is_the_first_weak_pair(layer, spoil):
+    export = residual_network(True, layer, FAULTS[spoil])
+    assert weak_pairs(export, residual_network(False))[0] == layer
+
+
+@pytest.mark.parametrize("spoil", FAULTS)
+def test_a_fault_that_does_not_spread_is_paired_too(spoil):
+    modules = residual_network(False)
+    for layer in ["0.first", "1.relu", "1.second", "3.out"]:
+        export = residual_network(True)
+        export[layer] = FAULTS[spoil](export[layer], export)
+        # Where a layer is like nothing, the sum before it may be the nearest to its twin.
+        assert weak_pairs(export, modules)[0] in (layer, layer.replace("out", "add"))
+
+
+def test_an_activation_that_does_nothing_is_the_first_weak_pair():
+    export = residual_network(True, "1.relu", lambda x, run: run["1.first"])
+    modules = residual_network(False)
+    del modules["1.dropout"]  # which would be its twin, so that it looked like a dropped layer
+    assert weak_pairs(export, modules)[0] == "1.relu"
+
+
+def test_runs_of_the_same_model_pair_layer_for_layer():
+    modules = residual_network(False)
+    for name in modules:
+        spoiled = modules | {name: FAULTS["noise"](modules[name], None)}
+        assert aligned(spoiled, modules) == {name: name for name in modules}
+
+
+def test_a_repeat_that_is_spoiled_in_one_place_is_paired():
+    x, y = np.random.default_rng(0).normal(size=(2, *SHAPE))
+    ours = {"x": x, "dropout": FAULTS["one spike"](x, None), "y": y}
+    assert weak_pairs(ours, {"x": x, "dropout": x, "other": np.ones(3), "y": y}) == ["dropout"]
+
+
+@pytest.mark.parametrize("scale", [1, 1e-300, 1e300])
+def test_layers_that_differ_only_by_a_factor_or_are_constant_find_their_twins(scale):
+    x = np.random.default_rng(0).normal(size=SHAPE) * scale
+    ours = {f"times {k}": x * k for k in range(1, 7)}
+    ours |= {f"all {k}": np.full(SHAPE, k * scale) for k in range(4)}
+    ours |= {"empty": np.zeros((0, 3)), "scalar": np.array(scale)}
+    theirs = {
+        name: ours[name] for name in ("times 2", "times 5", "all 0", "all 2", "empty", "scalar")
+    }
+    assert aligned(ours, theirs) == {name: name for name in theirs}
+
+
+def test_a_constant_that_comes_elsewhere_displaces_no_layer():
+    x = np.random.default_rng(0).normal(size=SHAPE)
+    noisy, mask = x + np.random.default_rng(1).normal(0, 0.1, SHAPE), np.ones((4, 4))
+    assert aligned({"mask": mask, "x": x}, {"x": noisy, "mask": mask}) == {"x": "x"}
+
+
+def test_axes_line_up_by_name_where_both_have_a_layout():
+    ours = dict(enumerate(np.random.default_rng(0).normal(size=(5, 1, 20, 20, 20))))
+    theirs = {name: ours[name].transpose(0, 2, 3, 1) for name in (1, 3)}
+    assert aligned(ours, theirs, ("NCHW", "NHWC")) == {1: 1, 3: 3}
+    same_order = {name: ours[name][0] for name in (1, 3)}
+    assert aligned(ours, same_order, ("NCHW", None)) == {1: 1, 3: 3}
+    assert aligned(same_order, ours, (None, "NCHW")) == {1: 1, 3: 3}
+
+
+@pytest.mark.parametrize(
+    ("snrs", "where"),
+    [
+        ([np.inf, 130, 125, 3, 2], 3),
+        ([np.inf, np.inf, 20, 15], 2),
+        ([np.inf, 300], 1),
+        ([100, 10, -np.inf, -np.inf], 2),
+        ([np.inf, np.inf], None),
+        ([10, 20], None),
+        ([], None),
+    ],
+)
+def test_the_largest_drop(snrs, where):
+    assert largest_drop(list(enumerate(snrs))) == where
