@@ -32,7 +32,7 @@ def test_a_comparison_of_runs_prints_its_verdict_last(client, runs):
     lines = str(found).splitlines()
     assert len(lines) == 32 and lines[-1] == "different: 18 of 30 layers, first layer12"
     assert lines[13].endswith("<-- first to diverge, largest drop") and "(n=0, h=" in lines[13]
-    assert "DIFFER" not in lines[0] and "DIFFER" in str(client.compare(*runs))
+    assert "FAILED" not in lines[0] and "FAILED" in str(client.compare(*runs))
     short = repr(found).splitlines()
     assert len(short) < 15 and lines[13] in short and short[-1] == lines[-1]
     passing = client.compare(*runs, min_snr=10)

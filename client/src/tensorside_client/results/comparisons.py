@@ -169,7 +169,7 @@ def _columns(lines: Sequence[Record], min_snr: float | None) -> list[str]:
     """An SNR is no rule for elements, so under it the share that differs is mostly 0."""
     counts_elements = min_snr is None or any(line.get("mismatches") for line in lines)
     columns = ["MAX ERROR", "COSINE", "SNR dB", "WORST AT"]
-    return ["DIFFER", *columns] if counts_elements else columns
+    return ["FAILED", *columns] if counts_elements else columns
 
 
 def _align(columns: list[str]) -> str:
@@ -178,7 +178,7 @@ def _align(columns: list[str]) -> str:
 
 def _cells(figures: Record, layout: str | None, columns: list[str]) -> list[str]:
     cells = {
-        "DIFFER": share(figures.mismatches, figures["count"]),
+        "FAILED": share(figures.mismatches, figures["count"]),
         "MAX ERROR": brief(figures.max_abs_error),
         "COSINE": _cosine(figures),
         "SNR dB": brief(figures.snr_db),
