@@ -14,12 +14,13 @@ PEERS = (
     "transfers",
     "conversions",
     "inspection",
+    "archives",
     "features",
     "clients",
     "loads",
     "startup",
 )
-OTHERS = ("conditions", "wide")
+OTHERS = ("conditions", "following", "wide")
 
 
 def main() -> None:

@@ -59,9 +59,12 @@ Running = AbstractContextManager[Server]
 
 
 @contextmanager
-def tensorside(parent: Path = MEMORY, token: str | None = None) -> Iterator[Server]:
+def tensorside(
+    parent: Path = MEMORY, token: str | None = None, env: Mapping[str, str] | None = None
+) -> Iterator[Server]:
     def command(port: int, folder: Path) -> list[object]:
-        serve = [Path(sys.executable).with_name("tensorside"), "serve", "--port", port]
+        serve: list[object] = ["env", *(f"{name}={value}" for name, value in (env or {}).items())]
+        serve += [Path(sys.executable).with_name("tensorside"), "serve", "--port", port]
         return [*serve, "--data-dir", folder / "data", *(["--token", token] if token else [])]
 
     with _running(command, lambda http: http.call("GET", "/healthz"), parent, token) as server:

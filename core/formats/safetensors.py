@@ -78,7 +78,11 @@ def safetensors_members(stream: Stream, limits: Limits) -> Iterator[Member | Ski
         annotation = annotations.pop(name, None) or Annotation(natural_key(name))
         if kind in _LOADED_KINDS:
             file = ArrayFile(_LOADED_KINDS[kind], shape, False, stream, ends_stream=False)
-            yield Member(name, file, *annotation)
+            position, layout, quantization = annotation
+            if quantization is not None:
+                with naming(name):
+                    quantization = quantization.checked(file.dtype, shape)
+            yield Member(name, file, position, layout, quantization)
         else:
             yield Skipped(name, f"its dtype {quoted(kind)} is not supported")
         if unread := base + end - stream.position:

@@ -41,12 +41,12 @@ def stage_archive(store: Store, prefix: str, scratch: Staging) -> list[memoryvie
 
     Members are named without the prefix, and keep their order, layouts and quantization.
     """
+    journal = scratch.journal(store.catalog.buffer_bytes(prefix))  # a warm one is far faster
     copies = _Snapshot(store, prefix, scratch).take()
     if not copies:
         raise NotFound(f"no tensor's name starts with {quoted(prefix, 300)}", "see {list_tensors}")
     tensors = {name.removeprefix(prefix): copy.entry.info for name, copy in copies.items()}
     header, stored = format_header(tensors, store.limits)
-    journal = scratch.journal()
     staged = journal.array(0, (journal.end,), np.dtype(np.uint8)).data
     in_file = (copies[prefix + member] for member in stored)
     parts = [staged[copy.offset : copy.offset + copy.entry.info.nbytes] for copy in in_file]

@@ -123,6 +123,10 @@ class Catalog:
         given = {"prefix": prefix, "after": after, "limit": limit}
         return list(map(Listed._make, self._scan(f"{query} LIMIT :limit", given)))
 
+    def buffer_bytes(self, prefix: str) -> int:
+        query = f"SELECT total(own_bytes) FROM tensors WHERE {_UNDER}"
+        return int(self._scan(query, {"prefix": prefix})[0][0])
+
     def with_source(self) -> list[Listed]:
         """The tensors whose last whole load was from a source."""
         query = "SELECT id, name, position, length(definition) FROM tensors WHERE source NOT NULL"

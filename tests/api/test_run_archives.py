@@ -213,3 +213,11 @@ def test_an_archive_of_more_tensors_than_descriptors(start_server):
     ok(post(http, "", npz(**{str(number): np.int16(number) for number in range(600)})))
     members = safetensors.numpy.load(ok(archive(http, "")).content)
     assert {name: int(value) for name, value in members.items()} == {str(n): n for n in range(600)}
+
+
+def test_a_quantization_s_axis_may_count_from_the_end(http, run):
+    tensors = [{"name": "q", "quantization": {"scale": [0.5, 2.0], "axis": -1}}]
+    metadata = {"tensorside": json.dumps({"version": 1, "tensors": tensors})}
+    for _ in ("registers", "overwrites"):
+        ok(post(http, run, raw_safetensors({"q": ("I8", [1, 2], b"\2\3")}, metadata)))
+    assert fetch(http, f"{run}q", dequantize=True).tolist() == [[1, 6]]
