@@ -18,7 +18,7 @@ PEERS = (
     "features",
     "clients",
     "loads",
-    "startup",
+    "waking", "startup",
 )
 OTHERS = ("conditions", "following", "wide")
 

@@ -12,7 +12,7 @@ import pytest
 from core.definition import define
 from core.errors import NotFound, TensorError
 from core.storage import Store
-from core.storage.changes import Monitor, monitor, notifications
+from core.storage.changes import Monitor, monitor, notifications, sweep
 from tests.sharing.trailer import write_silently
 
 INFO, ONE = define("int64", (2,)), np.ones((), np.int64)
@@ -22,6 +22,10 @@ INFO, ONE = define("int64", (2,)), np.ones((), np.int64)
 def store(shm_path):
     with Store(shm_path / "data") as store:
         yield store
+
+
+def exhausted():
+    raise OSError(errno.EMFILE, "Too many open files")
 
 
 def run(store, scenario):
@@ -69,11 +73,9 @@ def random_step(store, rng):
 @pytest.mark.parametrize("has_inotify", [True, False])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_reader_gets_no_version_twice_and_always_the_last(store, monkeypatch, seed, has_inotify):
-    def exhausted():
-        raise OSError(errno.EMFILE, "Too many open files")
-
     monkeypatch.setattr(monitor, "SWEEP_SECONDS", 0.005)
-    monkeypatch.setattr(monitor, "SWEPT_IN_TURN", 2)
+    monkeypatch.setattr(sweep, "MOST_MAPPED", 2)
+    monkeypatch.setattr(sweep, "READ_IN_TURN", 1)
     monkeypatch.setattr(monitor, "_SLICE", 2)
     if not has_inotify:
         monkeypatch.setattr(notifications, "INotify", exhausted)
@@ -130,7 +132,11 @@ def test_a_waiter_learns_of_a_delete_though_the_name_is_back_at_its_version(stor
     run(store, scenario)
 
 
-def test_a_file_that_is_cut_short_ends_a_wait(store):
+@pytest.mark.parametrize("has_inotify", [True, False])
+def test_a_file_that_is_cut_short_ends_a_wait(store, monkeypatch, has_inotify):
+    monkeypatch.setattr(monitor, "SWEEP_SECONDS", 0.001)
+    if not has_inotify:
+        monkeypatch.setattr(notifications, "INotify", exhausted)
     path = store.folder.buffer_path(store.register("t", INFO, fill=ONE).entry.file)
 
     async def scenario(watching):

@@ -1,13 +1,13 @@
 """`Monitor`: waiting for one name, or subscribing to a prefix, on the event loop.
 
-Notifications say at once which file to look at. Beneath them, a sweep reads the trailers in turn,
+Notifications say at once which file to look at. Beneath them, a sweep reads the trailers,
 for writers that touch nothing and notifications that were lost. Both work in short slices, and
 neither runs while nobody is interested.
 """
 
 import asyncio
 import logging
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager
 from contextvars import Context
@@ -17,12 +17,12 @@ from core.errors import Busy, NotFound
 from core.storage.catalog import Catalog
 from core.storage.changes.feed import Feed, Subscription
 from core.storage.changes.notifications import Notifications
+from core.storage.changes.sweep import Sweep
 from core.storage.changes.tracker import TensorChange, Tracker
 from core.storage.entry import check_name
 from core.storage.folder import DataFolder
 
 SWEEP_SECONDS = 0.7
-SWEPT_IN_TURN = 10_000  # buffers in one sweep, beside those that are in every one
 
 _SLICE = 64  # tensors, after which other requests get their turn
 _UNPAUSED_WAKINGS = 500  # in one sweep's time; more would let a quick writer take the whole core
@@ -43,7 +43,7 @@ class Monitor:
         self._prefix_lengths: Counter[int] = Counter()
         self._tasks: list[asyncio.Task[None]] = []
         self._catching_up = asyncio.Lock()
-        self._unswept: deque[str] = deque()
+        self._trailers = Sweep(self._tracker)
         self._newest_id = self._wakings = 0
         self._is_open = True
 
@@ -172,15 +172,8 @@ class Monitor:
             return self._stop()
         self._notifications.start()
         await self._catch_up()
-        await _in_slices(self._tracker.look, self._files_to_sweep())
-
-    def _files_to_sweep(self) -> set[str]:
-        tracker, unswept = self._tracker, self._unswept
-        if len(tracker.buffers) <= SWEPT_IN_TURN or not unswept:
-            self._unswept = unswept = deque(tracker.buffers)
-        in_turn = {unswept.popleft() for _ in range(min(len(unswept), SWEPT_IN_TURN))}
-        waited_for = {tracker.file_of[name] for name in self._waiters if name in tracker.file_of}
-        return in_turn | waited_for | tracker.silently_written
+        for _ in self._trailers.steps(self._waiters):
+            await asyncio.sleep(0)
 
     async def _forget_unwanted(self) -> None:
         """Not at once, since whoever follows a tensor is back within a moment."""

@@ -4,11 +4,12 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from core.errors import Damaged
 from core.storage.buffers.file import peek_status
-from core.storage.buffers.trailer import DELETED, Status
+from core.storage.buffers.trailer import DELETED, STATUS, Status
 from core.storage.catalog import Catalog, Location
 from core.storage.folder import DataFolder
 
@@ -24,15 +25,16 @@ class TensorChange(NamedTuple):
     deleted: bool = False
 
 
-class _Buffer:
-    __slots__ = ("ids", "modified", "path", "removals", "size_bytes", "status")
-
-    def __init__(self, path: str, size_bytes: int) -> None:
-        self.path, self.size_bytes = path, size_bytes
-        self.ids: dict[str, int] = {}  # of its tensors, by name
-        self.status: Status | None = None  # as last reported
-        self.modified = 0.0
-        self.removals = 0  # the count at which its sub-tensors were all in the catalog
+@dataclass(slots=True)
+class TrackedBuffer:
+    path: str
+    size_bytes: int
+    ids: dict[str, int] = field(default_factory=dict)  # of its tensors, by name
+    status: Status | None = None  # as last reported
+    status_bytes: bytes = b""  # the same, as the trailer holds it
+    status_view: memoryview | None = None  # of the trailer itself, if a sweep has mapped it
+    removals: int = 0  # the count at which its sub-tensors were all in the catalog
+    modified: float = 0.0
 
 
 class Tracker:
@@ -44,7 +46,7 @@ class Tracker:
         self._folder, self._catalog, self._report = folder, catalog, report
         self.latest: dict[str, TensorChange] = {}
         self.file_of: dict[str, str] = {}
-        self.buffers: dict[str, _Buffer] = {}
+        self.buffers: dict[str, TrackedBuffer] = {}
         self.silently_written: set[str] = set()  # files with a writer that touches nothing
 
     def refresh(self, name: str) -> None:
@@ -58,7 +60,7 @@ class Tracker:
                 self._leave_buffer(name)
                 self.file_of[name] = file
             if file not in self.buffers:
-                self.buffers[file] = _Buffer(self._folder.buffer_path(file), size_bytes)
+                self.buffers[file] = TrackedBuffer(self._folder.buffer_path(file), size_bytes)
             buffer = files[file] = self.buffers[file]
             if buffer.ids.get(name) != id:
                 buffer.ids[name], buffer.status, buffer.removals = id, None, 0
@@ -91,7 +93,11 @@ class Tracker:
                 self._leave_buffer(name)
         for name, id in buffer.ids.items():
             self._update(TensorChange(name, id, status.version if status else None))
-        buffer.status, buffer.removals = status, status.removals if status else 0
+        buffer.status = status
+        if status is None:
+            buffer.status_view, buffer.removals = None, 0
+        else:
+            buffer.status_bytes, buffer.removals = STATUS.pack(*status), status.removals
         self.track(successors)
 
     def _check_date(self, file: str, was_written: bool) -> None:

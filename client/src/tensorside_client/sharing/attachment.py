@@ -43,7 +43,7 @@ class Attachment:
         while True:
             file, removals = self.current()
             version = file.words[VERSION]
-            if file.descriptor["id"] != known.descriptor["id"]:
+            if file is not known and file.descriptor["id"] != known.descriptor["id"]:
                 if version <= known.words[VERSION]:  # after a delete, versions start again
                     wanted = 1
                 known = file

@@ -3,22 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
+from fcntl import LOCK_EX, LOCK_NB, LOCK_SH
 
 from tensorside_client.arrays import Array
 from tensorside_client.errors import NotLoaded, ReadOnly, Torn
 from tensorside_client.sharing.buffer_file import (
-    CLEAN,
-    FORMAT_AND_STATE,
-    REMOVALS,
     VERSION,
-    WAITER_UNTIL,
     WRITING,
     BufferFile,
 )
 from tensorside_client.sharing.locks import EXCLUSIVE, Lock, take_all
 
-_SHARED_AT_ONCE = LOCK_SH | LOCK_NB
+_SHARED_AT_ONCE, _EXCLUSIVE_AT_ONCE = LOCK_SH | LOCK_NB, LOCK_EX | LOCK_NB
 
 
 class Reading:
@@ -32,22 +28,9 @@ class Reading:
 
     def __enter__(self) -> Array:
         lock = self.lock
-        file = lock.file
-        words = file.words
-        # Nearly always nobody waits and nothing is amiss, and then one system call is enough.
-        if not lock.depth and lock.fd is not None and not words[WAITER_UNTIL]:
-            try:
-                flock(lock.fd, _SHARED_AT_ONCE)
-                is_clean = words[FORMAT_AND_STATE] == CLEAN
-                if is_clean and words[VERSION] and words[REMOVALS] == file.removals_seen:
-                    lock.depth = 1
-                    return file.readable
-            except BlockingIOError:
-                pass
-            except BaseException:
-                lock.release()
-                raise
-            lock.release()
+        if lock.take_at_once(_SHARED_AT_ONCE):
+            lock.depth = 1
+            return lock.file.readable
         _acquire([self])
         return self.begin()
 
@@ -94,7 +77,9 @@ class Writing:
         self.lock, self._whole = lock, whole
 
     def __enter__(self) -> Array:
-        _acquire([self])
+        lock = self.lock
+        if lock.file.descriptor["read_only"] or not lock.take_at_once(_EXCLUSIVE_AT_ONCE):
+            _acquire([self])
         return self.begin()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:

@@ -8,7 +8,15 @@ from weakref import WeakSet
 
 from tensorside_client.errors import Busy
 from tensorside_client.sharing.attachment import Attachment
-from tensorside_client.sharing.buffer_file import DELETED, PENDING, REMOVALS
+from tensorside_client.sharing.buffer_file import (
+    CLEAN,
+    DELETED,
+    FORMAT_AND_STATE,
+    PENDING,
+    REMOVALS,
+    VERSION,
+    WAITER_UNTIL,
+)
 
 EXCLUSIVE = -1  # as a lock's depth
 
@@ -31,6 +39,25 @@ class Lock:
         self.fd: int | None = None
         self.depth = self.removals = 0
         _all.add(self)
+
+    def take_at_once(self, flags: int) -> bool:
+        """Nearly always nobody waits and nothing is amiss, and then one system call is enough."""
+        file = self.file
+        words = file.words
+        if self.depth or self.fd is None or words[WAITER_UNTIL]:
+            return False
+        try:
+            flock(self.fd, flags)
+            is_clean = words[FORMAT_AND_STATE] == CLEAN
+            if is_clean and words[VERSION] and words[REMOVALS] == file.removals_seen:
+                return True
+        except BlockingIOError:
+            return False
+        except BaseException:
+            self.release()
+            raise
+        self.release()
+        return False
 
     def refresh(self) -> None:
         """Raises NotFound, or moves on to the tensor that has replaced this one."""

@@ -113,9 +113,10 @@ class Shared:
         return f"<Shared {self.descriptor['name']!r}: {self.descriptor['path']}, {state}>"
 
     def _file(self) -> BufferFile:
-        attachment, lock = self._attached(), self.reading().lock
+        lock = self.reading().lock
         if lock.depth:
             return lock.file
+        attachment = lock.attachment
         if attachment.follow:
             with suppress(NotFound, ConnectionError):
                 attachment.current()
