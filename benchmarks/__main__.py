@@ -18,7 +18,8 @@ PEERS = (
     "features",
     "clients",
     "loads",
-    "waking", "startup",
+    "waking",
+    "startup",
 )
 OTHERS = ("conditions", "following", "wide")
 

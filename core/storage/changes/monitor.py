@@ -122,8 +122,9 @@ class Monitor:
             self._tasks.pop().cancel()
 
     def _publish(self, change: TensorChange) -> None:
-        if change.deleted or change.version != 0:
-            _wake(self._waiters.get(change.name, ()), change)
+        if (change.deleted or change.version != 0) and (waiters := self._waiters.get(change.name)):
+            _wake(waiters, change)
+            waiters.clear()
         for feed in self._feeds_of(change.name):
             feed.publish(change)
 
@@ -196,9 +197,17 @@ class Monitor:
 def _wake(
     waiters: Iterable[asyncio.Future[TensorChange | None]], change: TensorChange | None
 ) -> None:
-    for waiter in waiters:
-        if not waiter.done():
-            waiter.set_result(change)
+    """A slice at a time, so that thousands of responses do not hold up every other request."""
+    queue = list(waiters)
+
+    def wake_from(start: int) -> None:
+        for waiter in queue[start : start + _SLICE]:
+            if not waiter.done():
+                waiter.set_result(change)
+        if start + _SLICE < len(queue):
+            waiter.get_loop().call_soon(wake_from, start + _SLICE)
+
+    wake_from(0)
 
 
 async def _in_slices(work: Callable[[str], object], keys: Iterable[str]) -> None:
