@@ -1,16 +1,16 @@
 """Features as vectors: gather, scatter and reduce."""
 
 from contextlib import ExitStack
+from functools import partial
 
 from fastapi import APIRouter
 
 from app.http.request import TensorRequest
-from app.http.responses import Response
+from app.http.responses import Response, json_response
 from app.http.results import result_response, room_for_result
 from app.http.route import TensorRoute, changes_nothing
 from app.openapi import ARRAY_HEADERS, BYTES, gives, json_of, takes
-from app.routes.tensors import descriptor_response
-from app.schemas.descriptor import Descriptor
+from app.schemas.descriptor import Descriptor, descriptor
 from app.schemas.features import Coordinates, GatherQuery, ReduceQuery, Rows, ScatterQuery
 from app.schemas.responses import Data
 from core.features.gather import GatherOptions
@@ -21,8 +21,9 @@ from core.formats.npy import MAGIC, open_npy
 from core.formats.stream import Stream
 from core.operations import features, scattering
 from core.precondition import TensorRef
+from core.selection import Selection
+from core.storage import Store
 from core.storage.buffers.waiting import WouldWait
-from core.storage.entry import Description
 
 router = APIRouter(prefix="/v1/tensors/{name}", tags=["Features"], route_class=TensorRoute)
 
@@ -48,34 +49,40 @@ _FILE = {"application/octet-stream": BYTES}
 async def gather(request: TensorRequest, tensor: TensorRef, query: GatherQuery) -> Response:
     """The points lie on `axes`, and the other axes are taken whole, or as a selection narrows
     them. With `interpolate=linear`, try `[[3.5, 4.25]]`."""
-    store = request.store
-    options = GatherOptions(query.axes, request.selection, query.interpolate, query.outside)
-
-    def work(stream: Stream, wait: bool) -> Response:
-        with ExitStack() as keep:
-            scratch = keep.enter_context(store.scratch(wait))
-            if is_npy := stream.peek(len(MAGIC)) == MAGIC:
-                file = open_npy(stream, store.limits)
-                points = features.read_points(file, store.limits, scratch.empty)
-            elif not wait and (stream.size or 0) > QUICK_JSON_BYTES:
-                raise WouldWait
-            else:
-                document = read_json(stream, store.limits, "a .npy, or a JSON list of points")
-                points = coordinates(document, "points", fractions=bool(query.interpolate))
-            format = query.format or ("npy" if is_npy else "json")
-            result = features.gather(
-                store,
-                tensor,
-                points,
-                options,
-                room_for_result(scratch, format, store.limits),
-                layout=query.layout,
-                dequantize=query.dequantize,
-                wait=wait,
-            )
-            return result_response(result, format, keep)
-
+    work = partial(gather_response, request.store, tensor, request.selection, query)
     return await request.consume(work, _QUICK_POINTS_BYTES)
+
+
+def gather_response(
+    store: Store,
+    tensor: TensorRef,
+    selection: Selection,
+    query: GatherQuery,
+    stream: Stream,
+    wait: bool,
+) -> Response:
+    with ExitStack() as keep:
+        scratch = keep.enter_context(store.scratch(wait))
+        if is_npy := stream.peek(len(MAGIC)) == MAGIC:
+            file = open_npy(stream, store.limits)
+            points = features.read_points(file, store.limits, scratch.empty)
+        elif not wait and (stream.size or 0) > QUICK_JSON_BYTES:
+            raise WouldWait
+        else:
+            document = read_json(stream, store.limits, "a .npy, or a JSON list of points")
+            points = coordinates(document, "points", fractions=bool(query.interpolate))
+        format = query.format or ("npy" if is_npy else "json")
+        result = features.gather(
+            store,
+            tensor,
+            points,
+            GatherOptions(query.axes, selection, query.interpolate, query.outside),
+            room_for_result(scratch, format, store.limits),
+            layout=query.layout,
+            dequantize=query.dequantize,
+            wait=wait,
+        )
+        return result_response(result, format, keep)
 
 
 @router.post(
@@ -89,16 +96,23 @@ async def gather(request: TensorRequest, tensor: TensorRef, query: GatherQuery) 
 )
 async def scatter(request: TensorRequest, tensor: TensorRef, query: ScatterQuery) -> Response:
     """The inverse of a gather, as one atomic write. Of equal points the last wins."""
-    store = request.store
-    options = ScatterOptions(query.axes, request.selection, query.cast, query.quantize)
+    work = partial(scatter_response, request.store, tensor, request.selection, query)
+    return await request.consume(work, request.quick_write_bytes, light=True)
 
-    def work(stream: Stream, wait: bool) -> Description:
-        return scattering.scatter(
-            store, tensor, stream, options, layout=query.layout, dtype=query.stated_dtype, wait=wait
-        )
 
-    written = await request.consume(work, request.quick_write_bytes, light=True)
-    return descriptor_response(request, written)
+def scatter_response(
+    store: Store,
+    tensor: TensorRef,
+    selection: Selection,
+    query: ScatterQuery,
+    stream: Stream,
+    wait: bool,
+) -> Response:
+    options = ScatterOptions(query.axes, selection, query.cast, query.quantize)
+    written = scattering.scatter(
+        store, tensor, stream, options, layout=query.layout, dtype=query.stated_dtype, wait=wait
+    )
+    return json_response(descriptor(written, store.folder))
 
 
 @router.get(
