@@ -26,6 +26,8 @@ from core.operations import writing
 from core.operations.reading import lock_buffer, lock_part
 from core.precondition import TensorRef
 from core.provenance import SourceObject
+from core.selection import Selection
+from core.storage import Store
 from core.storage.buffers.waiting import WouldWait, is_quick
 from core.storage.entry import Description
 
@@ -52,20 +54,7 @@ _BINARY = {"application/octet-stream": BYTES}
 async def load(request: TensorRequest, tensor: TensorRef, query: LoadQuery) -> Response:
     """The values are those that `np.load` gives. It is all or nothing; with a selection, only
     that part is written. A name that is not registered is registered from the file's header."""
-    store = request.store
-    options = LoadOptions(
-        selection=request.selection,
-        layout=query.layout,
-        dtype=query.stated_dtype,
-        cast=query.cast,
-        quantize=query.quantize,
-        replace=query.replace,
-        quantization=query.quantization,
-    )
-
-    def work(stream: Stream, wait: bool, origin: SourceObject | None = None) -> Description:
-        return writing.load(store, tensor, stream, query.body, options, query.ttl, wait, origin)
-
+    work = partial(load_stream, request.store, tensor, request.selection, query)
     if (path := query.source) is None:
         written = await request.consume(work, request.quick_write_bytes, light=True)
         return descriptor_response(request, written)
@@ -76,6 +65,27 @@ async def load(request: TensorRequest, tensor: TensorRef, query: LoadQuery) -> R
             return work(stream, True, origin)
 
     return descriptor_response(request, await request.in_thread(from_source))
+
+
+def load_stream(
+    store: Store,
+    tensor: TensorRef,
+    selection: Selection,
+    query: LoadQuery,
+    stream: Stream,
+    wait: bool,
+    origin: SourceObject | None = None,
+) -> Description:
+    options = LoadOptions(
+        selection=selection,
+        layout=query.layout,
+        dtype=query.stated_dtype,
+        cast=query.cast,
+        quantize=query.quantize,
+        replace=query.replace,
+        quantization=query.quantization,
+    )
+    return writing.load(store, tensor, stream, query.body, options, query.ttl, wait, origin)
 
 
 @router.get(

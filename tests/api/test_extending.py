@@ -193,6 +193,32 @@ def test_the_short_and_the_long_way_answer_alike(start_server):
 
     for request in requests:
         assert response(short, *request) == response(long, *request), request
+    small = npy(np.ones((2, 3), "f4"))
+    loads = [
+        *[
+            ("s" + more, small, {})
+            for more in ("/data", "%2Fdata", "/data/", "/data?x", "%FF/data")
+        ],
+        *[(f"s/data?{more}", small, {}) for more in ("if_version=0", "if_id=1", "source=a")],
+        *[("s/data", body, {}) for body in (small[:-1], b"", npy(np.ones((2, 3))))],
+        ("s/data?cast=true&index=0", npy(np.ones(3)), {}),
+        ("s/data?format=json", b"[[1, 2, 3], [4, 5, 6]]", {}),
+        ("s/data", small, {"If-None-Match": "*"}),
+        ("s/data", small, {"Authorization": "Bearer wrong"}),
+    ]
+
+    def load_response(server, target, body, headers):
+        load(server.http, "s", np.zeros((2, 3), "f4"))  # and so does that of a small load
+        reply = server.http.put(f"/v1/tensors/{target}", content=body, headers=headers)
+        fields = reply.json()
+        changing = dict.fromkeys(["version", "modified", "content-length", "date"])
+        if fields.get("code") == "conflict":  # it names the version
+            changing["detail"] = None
+        values = fetch(server.http, "s").tolist()
+        return reply.status_code, dict(reply.headers) | fields | changing, values
+
+    for request in loads:
+        assert load_response(short, *request) == load_response(long, *request), request
     bodies = [npy(LARGE), npy(LARGE)[:-8], npy(LARGE) + b"x", npy(LARGE.astype("f4"))]
     load(short.http, "up", LARGE)
     for body in bodies:

@@ -1,59 +1,78 @@
-"""The speed-ups that go round ASGI: point reads with no task, and the socket lent for large bodies.
+"""The protocol class that takes the shortcuts, and decides when it may."""
 
-Through ASGI each uploaded byte is copied five times, on the event loop, and a request's task costs
-more than a point read. They change no response, and step aside when anything has been added to
-the application, since that must see every request and every byte.
-"""
-
+import asyncio
 import os
 import socket
-from functools import lru_cache
-from time import perf_counter
+from time import monotonic, perf_counter
 
 from starlette.types import Scope
 from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
 
 from app.http.exchange import EXCHANGE_KEY, NO_STORE
-from app.http.paths import NAMED_TEMPLATE, split_path
-from app.http.query import decoded, parse_query
+from app.http.query import parse_query
 from app.http.responses import Response
 from app.main import Tensorside
 from app.routes import points
+from app.routes.data import load
 from app.schemas.queries import PointQuery
 from app.server.protocol import BoundedProtocol
+from app.server.shortcuts.names import name_in
+from app.server.shortcuts.small_load import Headers, SmallLoad, plain_headers
 from app.service import Service
 from core.precondition import TensorRef
 
+_COLLECT_SECONDS = 0.05  # a slower upload takes the long way, which knows how to wait
+
 
 class ShortcutProtocol(BoundedProtocol):
-    # The headers of a point read that has passed every check of the long way on this connection.
-    _approved_headers: list[tuple[bytes, bytes]] | None = None
+    # The headers of requests that have passed every check of the long way on this connection.
+    _point_headers: Headers | None = None
+    _load_headers: Headers | None = None
     _service: Service
+    _answered: object = None  # the scope of the last request that has its response
+    _load: SmallLoad | None = None  # while its body arrives
+    _load_timer: asyncio.TimerHandle | None = None
+
+    def data_received(self, data: bytes) -> None:  # type: ignore[override]
+        if self._load is not None:
+            self._load.add(data)
+        elif self._load_headers is not None and data.startswith(b"PUT "):
+            self._load = self._begin_load(data, self._load_headers)
+        if self._load is None:
+            super().data_received(data)
+        else:
+            self._continue_load(self._load)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._end_load()
+        self._answered = None
+        super().connection_lost(exc)
 
     def on_headers_complete(self) -> None:
-        if self.headers == self._approved_headers and self._is_next_plain_get():
+        if self.headers == self._point_headers and self._is_next_plain_get():
             response = self._read_point()
             if response is not None:
-                self.head_bytes = 0
-                self.responses += 1
-                self.write(response, [*self.server_state.default_headers, NO_STORE])
-                super().on_response_complete()
+                self._respond(response)
                 return
         self._unset_keepalive_if_required()  # a point read in the same packet has set it
         super().on_headers_complete()
 
     def on_response_complete(self) -> None:
         scope: Scope = self.answering.scope  # type: ignore[assignment]
-        exchange = scope.get(EXCHANGE_KEY)
+        self._answered, exchange = scope, scope.get(EXCHANGE_KEY)
+        operation = getattr(scope.get("route"), "operation", None)
         if (
-            getattr(scope.get("route"), "operation", None) is points.at
+            (operation is points.at or operation is load)
             and exchange is not None
-            and exchange.status == 200
-            and exchange.body_bytes == 0
+            and exchange.status in (200, 201)
             and not exchange.service.settings.access_log
             and self.allows_shortcuts(scope)
         ):
-            self._approved_headers, self._service = scope["headers"], exchange.service
+            self._service = exchange.service
+            if operation is points.at and exchange.body_bytes == 0:
+                self._point_headers = scope["headers"]
+            elif operation is load and exchange.service.store.in_memory:  # a disk takes a thread
+                self._load_headers = plain_headers(scope["headers"])
         super().on_response_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -99,6 +118,45 @@ class ShortcutProtocol(BoundedProtocol):
     def allows_shortcuts(self, scope: Scope) -> bool:
         return isinstance(self.app, Tensorside) and self.app.is_plain(scope)
 
+    def _respond(self, response: Response) -> None:
+        self.head_bytes, self._answered = 0, self.scope
+        self.responses += 1
+        self.write(response, [*self.server_state.default_headers, NO_STORE])
+        super().on_response_complete()
+
+    def _begin_load(self, data: bytes, approved: Headers) -> SmallLoad | None:
+        is_between_requests = self._answered is self.scope and not self.cycle.more_body
+        if not is_between_requests or self.flow.write_paused or monotonic() >= self.deadline:
+            return None
+        access = self._service.access
+        if access.tokens.required and access.permission_by_token({"headers": approved}) != "write":
+            return None  # it has been revoked
+        return SmallLoad.begin(self._service, data, approved, self.root_path)
+
+    def _continue_load(self, load: SmallLoad) -> None:
+        if load.missing_bytes > 0:
+            load.read_arrived(self.fd)
+        if load.missing_bytes > 0:
+            if self._load_timer is None:
+                self._unset_keepalive_if_required()
+                self._load_timer = self.loop.call_later(_COLLECT_SECONDS, self._hand_load_over)
+            return
+        has_no_follower = load.missing_bytes == 0
+        if has_no_follower and (response := load.response(self.is_gone)) is not None:
+            self._respond(response)
+            self._end_load()
+        else:
+            self._hand_load_over()
+
+    def _hand_load_over(self) -> None:
+        super().data_received(b"".join(self._end_load()))
+
+    def _end_load(self) -> list[bytes]:
+        if self._load_timer is not None:
+            self._load_timer.cancel()
+        load, self._load, self._load_timer = self._load, None, None
+        return [] if load is None else load.close()
+
     def _is_next_plain_get(self) -> bool:
         parser = self.parser
         return (
@@ -119,7 +177,7 @@ class ShortcutProtocol(BoundedProtocol):
         if access.tokens.required and not access.permission_by_token(self.scope):  # type: ignore[arg-type]
             return None  # it has been revoked
         try:
-            name = _name_in(raw_path, self.root_path)
+            name = name_in(raw_path, self.root_path, "at")
             selection, query = parse_query(query_string, PointQuery)
             if query.waits:
                 return None
@@ -129,14 +187,3 @@ class ShortcutProtocol(BoundedProtocol):
             return None
         service.metrics.record("at", 200, perf_counter() - started, 0, len(response.body))
         return response
-
-
-@lru_cache(maxsize=4096)
-def _name_in(raw_path: bytes, root_path: str) -> str:
-    path = decoded(raw_path)
-    if path.startswith(root_path + "/"):
-        path = path.removeprefix(root_path)
-    template, name = split_path(path, raw_path, ["at"])
-    if name is None or template != NAMED_TEMPLATE + "/at" or not raw_path.isascii():
-        raise LookupError(path)
-    return name

@@ -1,0 +1,77 @@
+"""A small load takes a shortcut once one has passed on its connection. Nothing else may show it."""
+
+import time
+
+import numpy as np
+import pytest
+
+from tests.api.wire import answer_on, begun
+from tests.support.api import assert_same, counting, fetch, load, npy, ok, refused, url
+from tests.support.server import wait_until
+
+FRAME = counting((100_000,))
+
+
+def put(name, body, head=""):
+    line = f"PUT {url(name, '/data')} HTTP/1.1\r\nHost: localhost\r\n"
+    return f"{line}{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+@pytest.fixture
+def sock(server, name):
+    """A connection that has loaded version 2, and left a staging file warm."""
+    load(server.http, name, FRAME)
+    with begun(server, "PUT", url(name, "/data"), Content_Length=len(npy(FRAME))) as sock:
+        sock.sendall(npy(FRAME))
+        assert answer_on(sock).json()["version"] == 2
+        yield sock
+
+
+@pytest.mark.parametrize("pause", [0, 0.01, 0.2])
+@pytest.mark.parametrize("cut", [2, 30, 200, -1])
+def test_a_request_in_two_parts(sock, http, name, cut, pause):
+    request = put(name, npy(FRAME + 1))
+    for part in (request[:cut], request[cut:]):
+        sock.sendall(part)
+        time.sleep(pause)
+    assert answer_on(sock).json()["version"] == 3
+    assert_same(fetch(http, name), FRAME + 1)
+
+
+def test_a_body_is_not_taken_for_a_request(sock, http, name):
+    inner = put(name, npy(FRAME + 1))
+    outer = put(name + "outer", npy(np.frombuffer(inner, np.uint8)))
+    for part in (outer[: -len(inner)], inner):
+        sock.sendall(part)
+        time.sleep(0.1)
+    assert answer_on(sock).status_code == 201
+    assert fetch(http, name + "outer").tobytes() == inner
+    assert_same(fetch(http, name), FRAME)
+
+
+def test_pipelined_loads_keep_their_order(sock, http, name):
+    sock.sendall(b"".join(put(name, npy(FRAME + step)) for step in (1, 2, 3)))
+    wait_until(lambda: ok(http.get(url(name))).json()["version"] == 5)
+    assert_same(fetch(http, name), FRAME + 3)
+
+
+def test_a_second_length_is_refused(sock, http, name):
+    sock.sendall(put(name, npy(FRAME[:2]), "Content-Length: 0\r\n"))
+    assert answer_on(sock).status_code == 400
+
+
+def test_an_upload_that_is_broken_off_changes_nothing(sock, http, name):
+    sock.sendall(put(name, npy(FRAME + 1))[:-1])
+    sock.close()
+    assert load(http, name, FRAME)["version"] == 3
+
+
+def test_a_token_that_comes_to_only_read(start_server, tmp_path):
+    (file := tmp_path / "tokens").write_text("sesame\n")
+    http = start_server("--token-file", file).http
+    http.headers["Authorization"] = "Bearer sesame"
+    for _ in range(3):
+        load(http, "t", FRAME[:9])
+    file.write_text("sesame read\n")
+    wait_until(lambda: not http.put(url("t", "/data"), content=npy(FRAME[:9])).is_success)
+    refused(http.put(url("t", "/data"), content=npy(FRAME[:9])), "forbidden")
