@@ -7,7 +7,7 @@ of parameters costs several point reads.
 
 import inspect
 import sqlite3
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl
@@ -65,6 +65,10 @@ class TensorRoute(APIRoute):
         parameters = scope.get("path_params", {}) | ({} if name is None else {"name": name})
         match = Match.FULL if scope["method"] in self.allowed_methods else Match.PARTIAL
         return match, {"route": self, "endpoint": self.endpoint, "path_params": parameters}
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        """FastAPI's handler is a third of a small request, even with no dependency to solve."""
+        return super().get_route_handler() if self.dependencies else self._call_operation
 
     async def _call_operation(self, request: Request) -> Response:
         ours, (_, name) = TensorRequest(request), request.scope[_SPLIT_KEY]
