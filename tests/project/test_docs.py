@@ -58,3 +58,12 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_guide_to_loading(start_server, tmp_path):
+    server = start_server()
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    script = "".join(blocks("docs/loading.md", "sh")).replace(":8000", f":{server.port}")
+    run("sh", "-ec", f"cd {tmp_path}\n" + script.replace("curl", "curl -f"))
+    restored = server.http.get("/v1/tensors?prefix=model/").json()["tensors"]
+    assert [tensor["version"] for tensor in restored] == [2, 2]
