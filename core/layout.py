@@ -38,7 +38,7 @@ def named(info: TensorInfo, layout: str | None) -> TensorInfo:
 
 
 def check_own_order(info: TensorInfo, layout: str | None) -> None:
-    """Whoever states another layout for a point would get another element than they expect."""
+    """Whoever states another layout would get other elements than they expect."""
     if layout is not None and info.layout not in (None, layout):
         raise InvalidRequest(
             f"{info.name} has the layout {info.layout}, not {layout}",

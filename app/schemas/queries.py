@@ -155,7 +155,8 @@ class BodyQuery(SmallFloats):
 
     @cached_property
     def body(self) -> BodyOptions:
-        return BodyOptions(self.format, None if self.shape is None else parse_shape(self.shape))
+        shape = None if self.shape is None else parse_shape(self.shape)
+        return BodyOptions(self.format, shape, big_endian=(self.dtype or "").startswith(">"))
 
     @cached_property
     def quantization(self) -> Quantization | None:

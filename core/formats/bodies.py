@@ -32,6 +32,7 @@ _OBJECT_FIELDS = {"dtype", "shape", "values", "version"}
 class BodyOptions(NamedTuple):
     format: Format = "npy"
     shape: Shape | None = None
+    big_endian: bool = False  # of raw bytes
 
 
 def parse_shape(text: str) -> Shape:
@@ -78,7 +79,7 @@ def open_to_load(
         raise InvalidRequest("raw bytes do not say which floats they hold", "give {dtype=}")
     if tensor is not None and (options.cast or options.quantize):
         options = options._replace(dtype=None)  # it is the body's, and the tensor keeps its own
-    return _open_raw(stream, dtype, shape, limits), options
+    return _open_raw(stream, body, dtype, shape, limits), options
 
 
 def open_expected(
@@ -98,7 +99,7 @@ def open_expected(
     shape = body.shape
     if shape is None:
         shape = _shape_of_part(named(tensor, options.layout), options.selection, options.layout)
-    return _open_raw(stream, options.dtype or tensor.dtype, shape, limits)
+    return _open_raw(stream, body, options.dtype or tensor.dtype, shape, limits)
 
 
 def _open_npy(stream: Stream, body: BodyOptions, limits: Limits) -> ArrayFile:
@@ -111,9 +112,11 @@ def _open_npy(stream: Stream, body: BodyOptions, limits: Limits) -> ArrayFile:
     return open_npy(stream, limits)
 
 
-def _open_raw(stream: Stream, dtype: Dtype, shape: Shape, limits: Limits) -> ArrayFile:
+def _open_raw(
+    stream: Stream, body: BodyOptions, dtype: Dtype, shape: Shape, limits: Limits
+) -> ArrayFile:
     limits.check_tensor(shape, dtype.itemsize)
-    file = ArrayFile(dtype, shape, False, stream)
+    file = ArrayFile(dtype.newbyteorder(">") if body.big_endian else dtype, shape, False, stream)
     if stream.size in (None, file.nbytes):
         return file
     cause = f"shape {shape} of {dtype} takes {file.nbytes} bytes, but {stream.size} came"

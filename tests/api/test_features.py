@@ -97,6 +97,9 @@ def test_a_layout_lends_names_but_never_renames(http, name, maps):
         post(http, maps, "/at?layout=NHWC", {"h": [1], "w": [2], "c": [0]}),
         http.get(url(maps, "/at?h=1&w=2&c=0&layout=NHWC")),
         http.put(url(maps, "/at?h=1&w=2&c=0&layout=NHWC"), json={"value": 1}),
+        http.get(url(maps, "/stats?c=1&layout=NHWC")),
+        http.get(url(maps, "/image?n=0&c=1&layout=NHWC")),
+        http.post(url(maps, f"/compare?with={maps}&layout=NHWC")),
         http.get(url(maps, "/reduce?op=sum&over=3&layout=NHWC")),
     ]:
         assert "has the layout NCHW, not NHWC" in refused(reply, "invalid_request")

@@ -1,4 +1,4 @@
-"""Loading raw bytes and JSON."""
+"""Raw bytes and JSON, as the body of a load or a comparison."""
 
 import json
 
@@ -36,6 +36,33 @@ def test_raw_bytes_take_their_description_from_the_tensor(http, name):
     assert_same(fetch(http, name), IMAGE)
     ok(put(http, name, "format=raw&c=1&dtype=int8&cast=true", iter([bytes(5), bytes(7)])))
     assert_same(fetch(http, name), IMAGE * np.float32([1, 0]))
+
+
+def test_big_endian_bytes_are_taken_as_such(http, name):
+    query, body = "format=raw&dtype=>f4&shape=1,3,4,2", IMAGE.astype(">f4").tobytes()
+    for _ in ("a new name", "a reload"):
+        ok(put(http, name, query, body))
+        assert_same(fetch(http, name), IMAGE)
+    assert ok(http.post(url(name, f"/compare?{query}"), content=body)).json()["close"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "quantization", "text", "close"),
+    [
+        (np.int64([2**53 + 1, 3]), {}, '["9007199254740993", 3.0]', True),
+        (np.int64([1_000_000, 3]), {}, "[1000001.0, 3.0]", False),
+        (np.uint8([255, 1]), {}, "[300, 1.5]", False),
+        (np.float16([0.1]), {}, "[0.1]", False),
+        (np.float32([0.1, np.nan]), {}, '[0.1, "NaN"]', True),
+        (np.complex64([1 + 2j]), {}, "[[1, 2]]", True),
+        (np.array([True, False]), {}, "[true, false]", True),
+        (np.int8([2, 4]), {"scale": 0.5}, "[2, 4]", True),
+        (np.int8([2, 4]), {"scale": 0.5}, "[1.0, 2.0]", True),
+    ],
+)
+def test_json_is_compared_as_it_is_written(http, name, stored, quantization, text, close):
+    load(http, name, stored, **quantization)
+    assert ok(http.post(url(name, "/compare?format=json"), content=text)).json()["close"] is close
 
 
 def test_a_cast_keeps_the_tensors_dtype_through_a_replace(http, name):

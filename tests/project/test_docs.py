@@ -41,6 +41,14 @@ def test_the_readme_from_top_to_bottom(start_server):
     assert "model/" in run("sh", "-ec", blocks("README.md", "sh")[1], TENSORSIDE_URL=server.url)
 
 
+def test_the_guide_to_features(start_server):
+    """Its Python holds its own assertions."""
+    port = f":{start_server().port}"
+    run(sys.executable, "-c", "".join(blocks("docs/features.md", "python")).replace(":8000", port))
+    printed = run("sh", "-ec", blocks("docs/features.md", "sh")[0].replace(":8000", port))
+    assert re.findall(r'"shape":(\[.*?])', printed) == ["[3,64]", "[1,256]", "[80]"]
+
+
 def test_core_works_with_no_web_framework():
     barred = "import sys; sys.modules.update(app=None, fastapi=None, pydantic=None)\n"
     check_python(barred + blocks("docs/core.md", "python")[0] + "import core.operations.archives\n")

@@ -4,13 +4,16 @@ import io
 import math
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Self
 
 import numpy as np
 
 from core.dtypes import Array, Dtype, as_bytes
+from core.errors import Busy
 from core.formats.stream import Stream
 from core.loader import Payload
+from core.memory import reserve_memory
 from core.storage import disk
 from core.storage.buffers.waiting import WouldWait
 from core.storage.space import Space
@@ -93,7 +96,9 @@ class Staging:
     def empty(self, shape: Shape, dtype: Dtype) -> Array:
         """Like np.empty, but a large array does not come from the heap."""
         if (nbytes := math.prod(shape) * dtype.itemsize) <= _HEAP_BYTES:
-            return np.empty(shape, dtype)
+            with suppress(Busy):  # other requests hold the heap's share
+                reserve_memory(nbytes)
+                return np.empty(shape, dtype)
         journal = self._make_room(nbytes)
         start, journal.end = journal.end, journal.end + nbytes
         os.posix_fallocate(journal.fd, start, nbytes)
