@@ -32,9 +32,10 @@ def test_at_by_name_or_by_position(http, nchw):
 
 
 def test_a_position_in_another_layout_is_refused_not_misread(http, nchw):
-    assert value(http, nchw, "h=2&w=0&c=1&layout=NHWC") == NHWC[0, 2, 0, 1]
+    assert value(http, nchw, "h=2&w=0&c=1&layout=NCHW") == NHWC[0, 2, 0, 1]
     target = url(nchw, "/at?layout=NHWC")
     for reply in (
+        http.get(f"{target}&h=2&w=0&c=1"),
         http.get(f"{target}&index=0,2,0,1"),
         http.put(f"{target}&index=0,2,0,1", json={"value": 1}),
         http.post(target, json={"index": [[0, 2, 0, 1]]}),
