@@ -12,7 +12,8 @@ from tensorside_client.arrays import Array
 from tensorside_client.errors import BadFile
 from tensorside_client.recording.names import Globs, chosen
 from tensorside_client.recording.onnx_graph import computing_nodes
-from tensorside_client.recording.onnx_scales import Scale, layers_of, scales_of
+from tensorside_client.recording.onnx_layers import layers_of
+from tensorside_client.recording.onnx_scales import Scale, scales_of
 from tensorside_client.recording.onnx_session import Results, Runtime
 from tensorside_client.recording.run import Recording
 from tensorside_client.results import Quantization
@@ -30,7 +31,7 @@ def record_nodes(
 
     nodes = computing_nodes(model, runtime.feeds)
     scales = scales_of(nodes)
-    layers = layers_of(nodes, scales)
+    layers = layers_of(nodes, runtime.feeds)
     layers = {layer: layers[layer] for layer in chosen(layers, include, exclude)}
     needed = [scales[name] for name in (*layers.values(), *outputs) if name in scales]
     parameter_names = [name for x in needed for name in (x.scale, x.zero_point) if name]

@@ -1,6 +1,5 @@
 """Which values of an ONNX graph are quantized, and with which scale."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -30,8 +29,6 @@ _KEEPING_THE_SCALE = {
     *("DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "Pad", "Reshape"),
     *("Resize", "Slice", "SpaceToDepth", "Split", "Squeeze", "Transpose", "Unsqueeze"),
 }
-# How ONNX Runtime's quantizer names the values that it adds.
-_BEFORE, _QUANTIZED = "_QuantizeLinear_Input", "_QuantizeLinear_Output"
 
 
 class Scale(NamedTuple):
@@ -57,7 +54,7 @@ class Scale(NamedTuple):
         return {
             "scale": scale.tolist(),
             "zero_point": zero.tolist(),
-            "axis": self.axis,
+            "axis": self.axis % integers.ndim,
             "rounding": "even",
         }
 
@@ -69,43 +66,16 @@ def scales_of(nodes: Sequence[NodeProto]) -> dict[str, Scale]:
         if node.op_type == "DynamicQuantizeLinear":
             scales[node.output[0]] = Scale(node.output[1], node.output[2])
         elif node.op_type in _OUTPUT_SCALE:
-            scales[node.output[0]] = _scale_at(node, _OUTPUT_SCALE[node.op_type])
+            scales[node.output[0]] = scale_at(node, _OUTPUT_SCALE[node.op_type])
         elif node.op_type in _KEEPING_THE_SCALE and node.input[0] in scales:
             outputs = node.output if node.op_type == "Split" else node.output[:1]
             scales |= dict.fromkeys(outputs, scales[node.input[0]]._replace(axis=None))
         elif node.op_type == "DequantizeLinear":
-            scales.setdefault(node.input[0], _scale_at(node, 1))
+            scales.setdefault(node.input[0], scale_at(node, 1))
     return scales
 
 
-def layers_of(nodes: Sequence[NodeProto], scales: Mapping[str, Scale]) -> dict[str, str]:
-    """Each layer's name, with that of the value which is recorded for it. Mostly they are one.
-
-    ONNX Runtime's quantizer turns `x` into x -> QuantizeLinear -> DequantizeLinear, and leaves the
-    work of a ReLU to the quantizer's clipping. The `x` of that graph is then the value before the
-    ReLU, which no layer ever reads. So the three are recorded as one: the integers, named `x`.
-    """
-    readers = defaultdict(list)
-    for node in nodes:
-        for name in node.input:
-            readers[name].append(node)
-    names = {name: name for node in nodes for name in node.output if name}
-    for node in nodes:
-        source, integers = node.input[0] if node.input else "", node.output[0]
-        layer = source.removesuffix(_BEFORE)
-        if node.op_type != "QuantizeLinear" or integers != layer + _QUANTIZED:
-            continue
-        if len(readers[source]) > 1:
-            continue
-        names.pop(source, None)  # the model's input is not among them
-        names[integers] = layer
-        for reader in readers[integers]:
-            if reader.op_type == "DequantizeLinear" and _scale_at(reader, 1) == scales[integers]:
-                del names[reader.output[0]]
-    return {layer: value for value, layer in names.items()}
-
-
-def _scale_at(node: NodeProto, position: int) -> Scale:
+def scale_at(node: NodeProto, position: int) -> Scale:
     scale, zero_point, *_ = [*list(node.input)[position:], "", ""]
     attributes = {attribute.name: attribute.i for attribute in node.attribute}
     is_by_axis = node.op_type in ("QuantizeLinear", "DequantizeLinear")

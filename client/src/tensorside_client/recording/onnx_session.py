@@ -53,7 +53,7 @@ class Runtime(NamedTuple):
                 model.graph.output.add(name=name)
         options = self._options()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_cpu_mem_arena = False  # so that each result's memory is freed with it
+        options.enable_cpu_mem_arena = False  # an arena would take up to twice the results' size
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path",
             os.path.dirname(os.path.abspath(self.path)),

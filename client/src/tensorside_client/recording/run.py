@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, BinaryIO
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any
 
 from tensorside_client.archives.named_arrays import member_of
 from tensorside_client.archives.safetensors import Member, members_body
@@ -15,7 +14,8 @@ from tensorside_client.conversion import as_values
 from tensorside_client.errors import InvalidRequest, TensorsideError
 from tensorside_client.recording.names import Names, as_list
 from tensorside_client.recording.nesting import tensors_in
-from tensorside_client.recording.spool import spooled
+from tensorside_client.recording.spool import Spool
+from tensorside_client.results.text import counted
 
 if TYPE_CHECKING:
     from tensorside_client.client import Client
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Recording:
     """`loaded` has the run's tensors once it is written, and `skipped` says why any is missing."""
 
-    def __init__(self, prefix: str, layouts: dict[int, str], spool: BinaryIO) -> None:
+    def __init__(self, prefix: str, layouts: dict[int, str], spool: Spool) -> None:
         self.prefix = prefix
         self.loaded: list[Tensor] = []
         self.skipped: dict[str, str] = {}
@@ -36,7 +36,8 @@ class Recording:
         self._lock = threading.Lock()  # a model may run its layers in several threads
 
     def __repr__(self) -> str:
-        return f"<Recording of {len(self._members):,} tensors under {self.prefix}>"
+        skipped = f"; {len(self.skipped):,} skipped" if self.skipped else ""
+        return f"<Recording of {counted(len(self._members), 'tensor')} as {self.prefix}{skipped}>"
 
     def add(self, name: str, value: Any, quantization: Quantization | None = None) -> None:
         """Record a tensor, or each one in a tuple or a dict, as it is now."""
@@ -52,15 +53,13 @@ class Recording:
                 self._keep(self._names.of_output(), tensor, quantization)
 
     def _keep(self, name: str, tensor: Any, quantization: Quantization | None) -> None:
-        if self._spool.closed:
-            raise InvalidRequest(f"the recording of {self.prefix} has ended; start another")
         try:
             values = tensor if isinstance(tensor, Values) else as_values(tensor)
             member = member_of(name, values, layout=self._layouts.get(values.array.ndim))
         except TensorsideError as error:
             error.args = (f"layer {name!r}: {error.cause}",)
             raise
-        copy = spooled(member.body, self._spool)
+        copy = self._spool.copy(member.body)
         self._members.append(member._replace(body=copy, quantization=quantization))
 
     def _write(self, client: Client, ttl: float | None) -> None:
@@ -84,7 +83,7 @@ def recording(
     if not prefix.endswith("/"):
         raise InvalidRequest(f"a run's prefix ends in /, as in {prefix or 'run'}/; got {prefix!r}")
     layouts = _by_rank(as_list(layout))
-    with tempfile.TemporaryFile(prefix="tensorside-run-") as spool:
+    with closing(Spool()) as spool:
         run = Recording(prefix, layouts, spool)
         yield run
         run._write(client, ttl)

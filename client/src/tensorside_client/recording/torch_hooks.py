@@ -1,5 +1,6 @@
 """Forward hooks that hand each module's result to a recording."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -20,7 +21,7 @@ def hooked(
         raise TypeError(f"record takes a torch.nn.Module; got a {type(model).__name__}")
     if isinstance(model, torch.jit.ScriptModule):
         raise InvalidRequest("TorchScript runs no hooks; record the module that it was made from")
-    layers = _layers(model)
+    layers = _layers(model, run.skipped)
     with ExitStack() as hooks:
         for name in chosen(layers, include, exclude):
             hooks.enter_context(_hook(layers[name], partial(run.add, name)))
@@ -28,14 +29,30 @@ def hooked(
         yield
 
 
-def _layers(model: torch.nn.Module) -> dict[str, torch.nn.Module]:
-    """By the names that they have without `torch.compile`, which wraps a module as `_orig_mod`."""
-    layers: dict[str, torch.nn.Module] = {}
-    for path, module in model.named_modules():
-        name = ".".join(part for part in path.split(".") if part != "_orig_mod")
-        if name and not isinstance(module, torch.jit.ScriptModule):
-            layers.setdefault(name, module)
+def _layers(model: torch.nn.Module, skipped: dict[str, str]) -> dict[str, torch.nn.Module]:
+    """A compiled module is one layer. Hooks inside it are either never called, or split the
+    compiled graph, and then a fault of its fused kernels would not show.
+    """
+    layers, hidden = {}, set()
+    for name, module in model.named_modules():
+        if module in hidden:
+            continue
+        inside = f"{name}.*" if name else "*"
+        if isinstance(module, torch.jit.ScriptModule):
+            hidden.update(module.modules())
+            skipped[name] = "TorchScript runs no hooks"
+            continue
+        if _is_compiled(module):
+            hidden.update(module.modules())
+            skipped[inside] = "these are compiled; record the original module to see its layers"
+        if name:
+            layers[name] = module
     return layers
+
+
+def _is_compiled(module: torch.nn.Module) -> bool:
+    """By `torch.compile(module)`, or by `module.compile()`."""
+    return hasattr(module, "_orig_mod") or module._compiled_call_impl is not None
 
 
 @contextmanager
@@ -44,5 +61,7 @@ def _hook(module: torch.nn.Module, keep: Callable[[Any], None]) -> Iterator[None
         if called is module:  # a deep copy of the model has its hooks too, and keeps them
             keep(result)
 
-    with module.register_forward_hook(on_forward):
+    # The compiler must not trace the hook. To say so imports it, which takes seconds.
+    hook = torch.compiler.disable(on_forward) if "torch._dynamo" in sys.modules else on_forward
+    with module.register_forward_hook(hook):
         yield
