@@ -230,14 +230,9 @@ def test_a_compiled_module_is_one_layer_and_stays_compiled(client, prefix, recor
     assert all("tanh" in graph.code for graph in graphs)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_what_has_no_hooks_is_refused(record, x):
+def test_only_a_module_is_recorded(record, x):
     with pytest.raises(TypeError, match=r"torch\.nn\.Module; got a function"):
         record(lambda x: x, x)
-    scripted = torch.jit.trace(nn.Sequential(nn.Tanh()), x)
-    with pytest.raises(errors.InvalidRequest, match="TorchScript"):
-        record(scripted, x)
-    assert list(record(nn.Sequential(scripted, nn.ReLU()), x)) == ["1", "outputs/0"]
 
 
 def test_a_run_is_not_kept_in_memory(client, prefix):

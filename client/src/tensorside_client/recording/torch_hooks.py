@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from tensorside_client.errors import InvalidRequest
 from tensorside_client.recording.names import Globs, chosen
 from tensorside_client.recording.run import Recording
 
@@ -19,8 +18,6 @@ def hooked(
 ) -> Iterator[None]:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"record takes a torch.nn.Module; got a {type(model).__name__}")
-    if isinstance(model, torch.jit.ScriptModule):
-        raise InvalidRequest("TorchScript runs no hooks; record the module that it was made from")
     layers = _layers(model, run.skipped)
     with ExitStack() as hooks:
         for name in chosen(layers, include, exclude):
@@ -37,13 +34,9 @@ def _layers(model: torch.nn.Module, skipped: dict[str, str]) -> dict[str, torch.
     for name, module in model.named_modules():
         if module in hidden:
             continue
-        inside = f"{name}.*" if name else "*"
-        if isinstance(module, torch.jit.ScriptModule):
-            hidden.update(module.modules())
-            skipped[name] = "TorchScript runs no hooks"
-            continue
         if _is_compiled(module):
             hidden.update(module.modules())
+            inside = f"{name}.*" if name else "*"
             skipped[inside] = "these are compiled; record the original module to see its layers"
         if name:
             layers[name] = module
