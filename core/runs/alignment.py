@@ -1,9 +1,11 @@
 """Aligning two runs as a diff aligns two files: both orders are kept, and the best sum wins.
 
 Any two layers that fit are worth more as a pair than apart, so a layer that went wrong is paired,
-and then fails. The exception is a repeat: the output of an identity, or a float beside its
-quantized form. Its twin is taken already, and it would otherwise pair with whichever intermediate
-result the other run happens to have there, and fail a correct export.
+and then fails. Two kinds of layer have no twin, and would fail a correct export by pairing with
+whichever intermediate result the other run happens to have there:
+
+- a repeat, such as the output of an identity, or a float beside its quantized form;
+- a term that the other run keeps as a constant, and shows only in a sum: a position embedding.
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,7 +14,8 @@ import numpy as np
 
 from core.cancellation import check_cancelled
 from core.dtypes import Allocator, Array
-from core.runs.likeness import DECIBEL, Layer, Likeness, likeness, resemble
+from core.runs.likeness import DECIBEL, Layer, Likeness, is_term_of, likeness, resemble
+from core.tensor import Shape
 
 type Pair = tuple[int, int]
 
@@ -21,6 +24,7 @@ _SOME_SCORE = 2 * DECIBEL  # more than that of any two layers that fit
 _RELATED_SCORE = 20 * DECIBEL  # unrelated layers stay below this
 _PARTED_SCORE = 60 * DECIBEL  # two runs have parted if they fall below this,
 _FALL = 40 * DECIBEL  # and by this much, from one pair to the next
+_NEARBY = 8  # layers
 
 _PAIR, _SKIP_ROW, _SKIP_COLUMN = range(3)
 
@@ -40,13 +44,15 @@ def align(ours: Sequence[Layer], theirs: Sequence[Layer], empty: Allocator) -> l
         found = _best_pairs(score, moves)
         return found, [pair for pair in found if pair[0] not in rows and pair[1] not in columns]
 
-    rows, columns = _copies(score), _copies(score.T)
+    rows, columns = _copies(ours, score), _copies(theirs, score.T)
     _, firm = realign(rows, columns)
     rows |= _near_copies(ours, tables, dict(firm))
     columns |= _near_copies(theirs, Likeness(score.T, nearness.T), {c: r for r, c in firm})
     pairs, firm = realign(rows, columns)
-    sure = {*firm, *_telling_repeats(tables, pairs, set(firm))}
-    return [pair for pair in pairs if pair in sure or resemble(ours[pair[0]], theirs[pair[1]])]
+    sure = {*firm, *_telling_repeats(tables, pairs, set(firm), rows)}
+    terms = set(_terms_with_sums(ours, theirs, score, firm))
+    kept = (pair for pair in pairs if pair not in terms)
+    return [pair for pair in kept if pair in sure or resemble(ours[pair[0]], theirs[pair[1]])]
 
 
 def _best_pairs(score: Array, moves: Array) -> list[Pair]:
@@ -72,14 +78,17 @@ def _best_pairs(score: Array, moves: Array) -> list[Pair]:
     return pairs[::-1]
 
 
-def _copies(score: Array) -> set[int]:
-    """Rows that the other run cannot tell from the row before."""
-    return {
-        row
-        for row in range(1, len(score))
-        if score[row].max(initial=0) > _SOME_SCORE
-        and np.abs(score[row].astype(np.int32) - score[row - 1]).max() <= 1
-    }
+def _copies(layers: Sequence[Layer], score: Array) -> set[int]:
+    """Rows that the other run cannot tell from the last row of their shape."""
+    found = set()
+    last: dict[Shape, int] = {}
+    for row, layer in enumerate(layers):
+        before, last[layer.shape] = last.get(layer.shape), row
+        if before is None or score[row].max(initial=0) <= _SOME_SCORE:
+            continue
+        if np.abs(score[row].astype(np.int32) - score[before]).max() <= 1:
+            found.add(row)
+    return found
 
 
 def _near_copies(layers: Sequence[Layer], tables: Likeness, partners: dict[int, int]) -> set[int]:
@@ -102,16 +111,20 @@ def _near_copies(layers: Sequence[Layer], tables: Likeness, partners: dict[int, 
     return found
 
 
-def _telling_repeats(tables: Likeness, pairs: list[Pair], firm: set[Pair]) -> Iterable[Pair]:
+def _telling_repeats(
+    tables: Likeness, pairs: list[Pair], firm: set[Pair], our_repeats: set[int]
+) -> Iterable[Pair]:
     """Pairs with a repeat that are twins, or that come just before the runs part.
 
-    A layer that wrongly does nothing looks like the latter.
+    A layer that wrongly does nothing looks like the latter. Theirs is the expected run, so its
+    repeats are meant: a dropout before a wrong layer is not to blame.
     """
     between: list[Pair] = []
     before = None
     for pair in pairs:
         if pair not in firm:
-            between.append(pair)
+            if pair[0] in our_repeats:
+                between.append(pair)
             if before and tables.nearness.item(pair) >= tables.nearness.item(before) - _MARGIN:
                 yield pair
             continue
@@ -120,3 +133,22 @@ def _telling_repeats(tables: Likeness, pairs: list[Pair], firm: set[Pair]) -> It
         ):
             yield from between
         between, before = [], pair
+
+
+def _terms_with_sums(
+    ours: Sequence[Layer], theirs: Sequence[Layer], score: Array, pairs: list[Pair]
+) -> Iterable[Pair]:
+    """Weak pairs of a term and the sum that it went into, after which the runs agree again."""
+    scores = [score.item(pair) for pair in pairs]
+    for at, (row, column) in enumerate(pairs):
+        if max(scores[at : at + _NEARBY]) - scores[at] < _FALL:
+            continue
+        check_cancelled()
+        if is_term_of(theirs[column], ours[row], _before(ours, row)) or is_term_of(
+            ours[row], theirs[column], _before(theirs, column)
+        ):
+            yield row, column
+
+
+def _before(layers: Sequence[Layer], at: int) -> Sequence[Layer]:
+    return layers[max(at - _NEARBY, 0) : at]

@@ -20,6 +20,7 @@ DECIBEL = 100  # the tables hold hundredths, so that equal scores are equal exac
 _MOST_DB = 100  # beyond this, rounding decides
 _CONSTANT_DB = 10  # any two masks or zero-filled tensors agree, so that says little
 _ENOUGH_ELEMENTS = 16  # fewer correlate by chance
+_TERM_ERROR = 0.1  # of the smaller term's peak, which leaves room for a sum in int8
 _SAMPLES_AT_ONCE = 256
 
 
@@ -87,6 +88,22 @@ def resemble(ours: Layer, theirs: Layer) -> bool:
         return True
     correlation = float(_decomposed(a)[0] @ _decomposed(b)[0])
     return len(a) >= _ENOUGH_ELEMENTS and 1 - correlation**2 < 1e-5
+
+
+def is_term_of(term: Layer, total: Layer, others: Sequence[Layer]) -> bool:
+    """Whether `total` is `term` plus one of `others`, which are of its own run."""
+    by_name = bool(term.layout and total.layout)
+    with np.errstate(over="ignore", invalid="ignore"):
+        part = term.sample(by_name)
+        rest = total.sample(by_name) - part
+        if len(rest) < _ENOUGH_ELEMENTS:
+            return False
+        allowed = _TERM_ERROR * min(np.abs(part).max(), np.abs(rest).max())
+        return any(
+            np.abs(other.sample(by_name) - rest).max() < allowed
+            for other in others
+            if (other.shape, other.layout) == (total.shape, total.layout)
+        )
 
 
 def _groups(

@@ -118,6 +118,36 @@ def test_an_activation_that_does_nothing_is_the_first_weak_pair():
     assert weak_pairs(export, modules)[0] == "1.relu"
 
 
+def embedding_layer(exported, fault=0):
+    """BERT's. An export keeps the last two embeddings as constants, and shows their sums."""
+    words, kinds, positions = np.random.default_rng(0).normal(size=(3, *SHAPE))
+    typed = words + kinds
+    placed = typed + positions
+    if exported:
+        run = {"words": words, "typed": typed, "placed": placed + fault}
+    else:
+        run = {"words": words, "kinds": kinds, "positions": positions}
+    return run | {"norm": np.tanh(3 * placed), f"only {exported}": np.ones(2 + exported)}
+
+
+def test_a_term_that_became_a_constant_is_not_paired_with_its_sum():
+    export, modules = embedding_layer(True), embedding_layer(False)
+    assert aligned(export, modules) == aligned(modules, export) == {x: x for x in ("words", "norm")}
+    assert weak_pairs(embedding_layer(True, fault=1), modules) == ["placed"]
+
+
+def test_a_repeat_is_known_past_tensors_of_other_shapes():
+    x, product, y = np.random.default_rng(0).normal(size=(3, *SHAPE))
+    modules = {"lstm": x, "state": np.ones(3), "dropout": x, "linear": y}
+    assert weak_pairs({"lstm": x, "product": product, "linear": y}, modules) == []
+
+
+def test_a_dropout_before_a_wrong_layer_is_not_blamed():
+    x, total, y, noise = np.random.default_rng(0).normal(size=(4, *SHAPE))
+    modules = {"x": x, "dropout": x, "norm": y, "other": np.ones(3)}
+    assert weak_pairs({"x": x, "total": total, "norm": y + noise}, modules) == ["norm"]
+
+
 def test_runs_of_the_same_model_pair_layer_for_layer():
     modules = residual_network(False)
     for name in modules:
