@@ -13,12 +13,12 @@ for module in ("torch", "timm", "transformers", "onnxscript", "skimage"):
 
 PAGE = (ROOT / "docs/finding-divergence.md").read_text()
 
-# The last digits and the worst element's place vary with the processor. Names and verdicts do not.
+# Figures vary with the processor, and so may the largest of many small drops. Verdicts do not.
 FIGURES = re.compile(r"(?<!\S)(\([^)]*,[^)]*\)|[-<]?\d[\d.,]*(e[-+]\d+)?%?|[▁-█]+)(?!\S)")
 
 
 def without_figures(line):
-    return FIGURES.sub("#", line).split()
+    return FIGURES.sub("#", line.removesuffix("<-- largest drop")).split()
 
 
 def assert_shows(shown, printed):
