@@ -5,7 +5,7 @@ import os
 from ctypes import c_long
 
 _SYSCALL_NUMBERS = {"x86_64": 202, "aarch64": 98, "riscv64": 98, "loongarch64": 98, "ppc64le": 221}
-_FUTEX = _SYSCALL_NUMBERS[os.uname().machine]
+_FUTEX = _SYSCALL_NUMBERS[os.uname().machine] if ctypes.sizeof(c_long) == 8 else 240  # ARM, x86
 _WAIT, _WAKE, _EVERYONE = 0, 1, 2**31 - 1
 
 _Timespec = c_long * 2
