@@ -41,12 +41,6 @@ class Pool:
         self._waiters: deque[_Waiter] = deque()
         self._guard = threading.Lock()
 
-    def try_admit(self, nbytes: int) -> bool:
-        with self._guard:
-            admitted = not self._waiters and self._admits(nbytes)
-            self.used_bytes += nbytes if admitted else 0
-            return admitted
-
     async def admit(self, nbytes: int, seconds: float) -> None:
         with self._guard:
             if not self._waiters and self._admits(nbytes):

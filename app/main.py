@@ -67,10 +67,10 @@ class Tensorside(FastAPI):
             service.close()
 
     @cached_property
-    def route_words(self) -> set[str]:
+    def route_words(self) -> frozenset[str]:
         """What may follow a tensor's name in a path, in the API's routes and in added ones."""
         paths = [route.path or "" for route in iter_route_contexts(self.routes)]
-        return {found[1] for path in paths if (found := _ROUTE_WORD.fullmatch(path))}
+        return frozenset(found[1] for path in paths if (found := _ROUTE_WORD.fullmatch(path)))
 
     def is_plain(self, scope: Scope) -> bool:
         """Whether nothing has been added that has to see this request."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import EllipsisType
 
 from core.errors import InvalidRequest, OutOfBounds, quoted
@@ -69,8 +70,11 @@ class Selection:
     def _items(self, info: TensorInfo) -> list[Item]:
         if self.index is None:
             items: list[Item] = [_WHOLE] * len(info.shape)
+            axes = _axes_by_letter(info.layout)
             for letter, item in self.named.items():
-                if is_image_axis(info, letter):
+                if letter in axes:
+                    items[axes[letter]] = item
+                elif is_image_axis(info, letter):
                     check_only_image(info, item)
                 else:
                     items[axis_of(info, letter)] = item
@@ -85,6 +89,11 @@ class Selection:
             )
         gap = self.index.index(...) if ... in self.index else len(given)
         return [*given[:gap], *[_WHOLE] * (len(info.shape) - len(given)), *given[gap:]]
+
+
+@lru_cache(maxsize=256)
+def _axes_by_letter(layout: str | None) -> dict[str, int]:
+    return {letter: axis for axis, letter in enumerate((layout or "").lower())}
 
 
 def parse_index(text: str) -> tuple[Item | EllipsisType, ...]:

@@ -1,6 +1,6 @@
 """The one check that every request to /v1 and /metrics passes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from starlette.types import Scope
 
@@ -26,7 +26,7 @@ class AccessPolicy:
         if not self.tokens.required:
             check_local(scope, self._group)
             return "write"
-        permission = self.permission_by_token(scope)
+        permission = self.permission_by_token(scope["headers"])
         if permission is None:
             raise Unauthorized(
                 "the token is missing or wrong; send Authorization: Bearer <token>. If the "
@@ -39,8 +39,8 @@ class AccessPolicy:
             )
         return permission
 
-    def permission_by_token(self, scope: Scope) -> Permission | None:
-        for name, value in scope["headers"]:
+    def permission_by_token(self, headers: Iterable[tuple[bytes, bytes]]) -> Permission | None:
+        for name, value in headers:
             if name == b"authorization" and value[:7].lower() == b"bearer ":
                 return self.tokens.permission(value[7:].strip())
         return None

@@ -55,6 +55,10 @@ class Download(Response):
         total = len(head) + reader.info.count * reader.dtype.itemsize
         self.raw_headers = [*headers, (b"content-length", b"%d" % total)]
 
+    def discard(self) -> None:
+        """In place of sending it."""
+        self._keep.close()
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with sending(self, scope, send) as sender:
             with self._keep:

@@ -29,7 +29,6 @@ from core.provenance import SourceObject
 from core.selection import Selection
 from core.storage import Store
 from core.storage.buffers.waiting import WouldWait, is_quick
-from core.storage.entry import Description
 
 router = APIRouter(prefix="/v1/tensors/{name}", route_class=TensorRoute)
 
@@ -54,20 +53,19 @@ _BINARY = {"application/octet-stream": BYTES}
 async def load(request: TensorRequest, tensor: TensorRef, query: LoadQuery) -> Response:
     """The values are those that `np.load` gives. It is all or nothing; with a selection, only
     that part is written. A name that is not registered is registered from the file's header."""
-    work = partial(load_stream, request.store, tensor, request.selection, query)
+    work = partial(load_response, request.store, tensor, request.selection, query)
     if (path := query.source) is None:
-        written = await request.consume(work, request.quick_write_bytes, light=True)
-        return descriptor_response(request, written)
+        return await request.consume(work, request.quick_write_bytes, light=True)
     source = await request.source()
 
-    def from_source() -> Description:
+    def from_source() -> Response:
         with source.open(path) as (stream, origin):
             return work(stream, True, origin)
 
-    return descriptor_response(request, await request.in_thread(from_source))
+    return await request.in_thread(from_source)
 
 
-def load_stream(
+def load_response(
     store: Store,
     tensor: TensorRef,
     selection: Selection,
@@ -75,7 +73,7 @@ def load_stream(
     stream: Stream,
     wait: bool,
     origin: SourceObject | None = None,
-) -> Description:
+) -> Response:
     options = LoadOptions(
         selection=selection,
         layout=query.layout,
@@ -85,7 +83,8 @@ def load_stream(
         replace=query.replace,
         quantization=query.quantization,
     )
-    return writing.load(store, tensor, stream, query.body, options, query.ttl, wait, origin)
+    written = writing.load(store, tensor, stream, query.body, options, query.ttl, wait, origin)
+    return descriptor_response(store, written)
 
 
 @router.get(
@@ -96,27 +95,25 @@ def load_stream(
 )
 async def read(request: TensorRequest, tensor: TensorRef, query: DataQuery) -> Response:
     """Choose elements by axis name or by `index`; an axis left out is taken whole."""
-    store = request.store
+    return await request.run(
+        partial(read_response, request.store, tensor, request.selection, query)
+    )
 
-    def work(wait: bool) -> Response:
-        part, lock = lock_part(
-            store,
-            tensor,
-            request.selection,
-            layout=query.layout,
-            dequantize=query.dequantize,
-            wait=wait,
-        )
-        with ExitStack() as keep:
-            keep.enter_context(lock)
-            if query.format != "json":
-                return array_response(part, lock.stamp, keep, npy=query.format == "npy", lock=lock)
-            check_json_response(part.shape, store.limits, wait)
-            if not wait and not is_quick(part.info):
-                raise WouldWait
-            return json_array_response(part, lock.stamp)
 
-    return await request.run(work)
+def read_response(
+    store: Store, tensor: TensorRef, selection: Selection, query: DataQuery, wait: bool
+) -> Response:
+    part, lock = lock_part(
+        store, tensor, selection, layout=query.layout, dequantize=query.dequantize, wait=wait
+    )
+    with ExitStack() as keep:
+        keep.enter_context(lock)
+        if query.format != "json":
+            return array_response(part, lock.stamp, keep, npy=query.format == "npy", lock=lock)
+        check_json_response(part.shape, store.limits, wait)
+        if not wait and not is_quick(part.info):
+            raise WouldWait
+        return json_array_response(part, lock.stamp)
 
 
 @router.get(
@@ -148,4 +145,4 @@ async def write_buffer(request: TensorRequest, tensor: TensorRef, query: WriteOp
     """The one way to write a tensor whose elements overlap. Not for sub-tensors."""
     work = partial(writing.write_buffer, request.store, tensor)
     written = await request.consume(work, request.quick_write_bytes, light=True)
-    return descriptor_response(request, written)
+    return descriptor_response(request.store, written)

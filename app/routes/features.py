@@ -6,11 +6,12 @@ from functools import partial
 from fastapi import APIRouter
 
 from app.http.request import TensorRequest
-from app.http.responses import Response, json_response
+from app.http.responses import Response
 from app.http.results import result_response, room_for_result
 from app.http.route import TensorRoute, changes_nothing
 from app.openapi import ARRAY_HEADERS, BYTES, gives, json_of, takes
-from app.schemas.descriptor import Descriptor, descriptor
+from app.routes.tensors import descriptor_response
+from app.schemas.descriptor import Descriptor
 from app.schemas.features import Coordinates, GatherQuery, ReduceQuery, Rows, ScatterQuery
 from app.schemas.responses import Data
 from core.features.gather import GatherOptions
@@ -27,7 +28,7 @@ from core.storage.buffers.waiting import WouldWait
 
 router = APIRouter(prefix="/v1/tensors/{name}", tags=["Features"], route_class=TensorRoute)
 
-_QUICK_POINTS_BYTES = 64 << 10
+QUICK_POINTS_BYTES = 64 << 10
 _FILE = {"application/octet-stream": BYTES}
 
 
@@ -50,7 +51,7 @@ async def gather(request: TensorRequest, tensor: TensorRef, query: GatherQuery) 
     """The points lie on `axes`, and the other axes are taken whole, or as a selection narrows
     them. With `interpolate=linear`, try `[[3.5, 4.25]]`."""
     work = partial(gather_response, request.store, tensor, request.selection, query)
-    return await request.consume(work, _QUICK_POINTS_BYTES)
+    return await request.consume(work, QUICK_POINTS_BYTES)
 
 
 def gather_response(
@@ -112,7 +113,7 @@ def scatter_response(
     written = scattering.scatter(
         store, tensor, stream, options, layout=query.layout, dtype=query.stated_dtype, wait=wait
     )
-    return json_response(descriptor(written, store.folder))
+    return descriptor_response(store, written)
 
 
 @router.get(

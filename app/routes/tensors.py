@@ -31,6 +31,7 @@ from core.layout import parse_layout
 from core.operations import describing
 from core.precondition import TensorRef
 from core.quantization import Quantization
+from core.selection import Selection
 from core.storage import Store
 from core.storage.entry import Description, Stamp
 from core.values import element
@@ -74,7 +75,7 @@ async def register(request: TensorRequest, tensor: TensorRef, query: RegisterQue
             return _register_tensor(store, tensor, asked, query.ttl)
         return _register_sub_tensor(store, tensor, asked.parent, asked, query.ttl)
 
-    return descriptor_response(request, await request.consume(work, light=True))
+    return descriptor_response(request.store, await request.consume(work, light=True))
 
 
 @router.get(
@@ -85,9 +86,15 @@ async def register(request: TensorRequest, tensor: TensorRef, query: RegisterQue
 )
 async def describe(request: TensorRequest, tensor: TensorRef, query: Waiting) -> Response:
     """`np.ndarray(shape, dtype, mmap(path), offset, strides)` is the tensor, in any process."""
-    found = await request.run(partial(describing.describe, request.store, tensor), light=True)
-    stamp = Stamp(found.entry.id, found.version or 0)
-    return json_response(descriptor(found, request.store.folder), stamp)
+    work = partial(describe_response, request.store, tensor, request.selection, query)
+    return await request.run(work, light=True)
+
+
+def describe_response(
+    store: Store, tensor: TensorRef, _selection: Selection, _query: Waiting, wait: bool
+) -> Response:
+    found = describing.describe(store, tensor, wait)
+    return json_response(descriptor(found, store.folder), Stamp(found.entry.id, found.version or 0))
 
 
 @router.get(
@@ -132,9 +139,9 @@ async def delete_prefix(request: TensorRequest, query: PrefixQuery) -> Response:
     return json_response({"deleted": count})
 
 
-def descriptor_response(request: TensorRequest, written: Description) -> Response:
+def descriptor_response(store: Store, written: Description) -> Response:
     status = 201 if written.created else 200
-    return json_response(descriptor(written, request.store.folder), status=status)
+    return json_response(descriptor(written, store.folder), status=status)
 
 
 def _register_tensor(

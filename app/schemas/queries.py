@@ -47,6 +47,11 @@ class Options(BaseModel):
     def precondition(self) -> Precondition:
         return ALWAYS
 
+    @cached_property
+    def awaits_more(self) -> bool:
+        """Whether the request needs something from outside: a later version, or the source."""
+        return getattr(self, "waits", False) or getattr(self, "source", None) is not None
+
 
 class TensorOptions(Options):
     """Of any request about one tensor."""

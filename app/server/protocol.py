@@ -118,15 +118,19 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def write(self, response: Response, more_headers: Iterable[tuple[bytes, bytes]]) -> None:
         lines = b"\r\n".join(map(b": ".join, [*more_headers, *response.raw_headers]))
-        self.transport.writelines(
-            [STATUS_LINE[response.status_code], lines, b"\r\n\r\n", response.body]
-        )
+        status_line = STATUS_LINE[response.status_code]
+        self.transport.write(b"%b%b\r\n\r\n%b" % (status_line, lines, response.body))
 
     def _watch_progress(self, last_seen: object, quarters_still: int) -> None:
         """Drops a client that takes no more of a response, or never finishes its head."""
         unsent = self.transport.get_write_buffer_size()
         idle = self.cycle is None or self.cycle.response_complete
         awaits_head = idle and self.timeout_keep_alive_task is None
+        if awaits_head and self.responses and not self.head_bytes:  # a shortcut sets no timer
+            awaits_head = False
+            self.timeout_keep_alive_task = self.loop.call_later(
+                self.timeout_keep_alive, self.timeout_keep_alive_handler
+            )
         seen = (unsent, self._drains, self.responses) if unsent or awaits_head else None
         quarters_still = quarters_still + 1 if seen and seen == last_seen else 0
         if quarters_still >= 4:

@@ -15,7 +15,9 @@ from core.dtypes import Array
 from core.tensor import Shape
 from tensorside_client import Client
 
-_RUNS: dict[str, tuple[int, list[Shape]]] = {  # the number of layers, and their shapes, which alternate
+_RUNS: dict[
+    str, tuple[int, list[Shape]]
+] = {  # the number of layers, and their shapes, which alternate
     "300 tensors, 100 MB": (300, [(256,), (650, 256)]),
     "3,000 tensors, 12 MB": (3000, [(1, 1000)]),
 }

@@ -180,6 +180,11 @@ def test_the_short_and_the_long_way_answer_alike(start_server):
         ("GET", "/v1/tensors/a%2Fb%2Fat?h=1&w=2&c=3", {}),
         ("GET", "/v1/tensors/at", {}),
         ("GET", "/v1/tensors/a/b/data", {}),
+        *[
+            ("GET", f"/v1/tensors/a/b{tail}", {})
+            for tail in ("", "?if_id=9", "/", "/data?h=1", "/data?h=1&format=json", "/data?h=999")
+        ],
+        ("GET", "/v1/tensors/a/b/data?h=1&after_version=1&wait=0", {}),
         ("HEAD", point, {}),
         ("DELETE", point, {}),
         ("GET", point, {"Authorization": "Bearer wrong"}),
@@ -187,7 +192,8 @@ def test_the_short_and_the_long_way_answer_alike(start_server):
     ]
 
     def response(server, method, target, headers):
-        ok(server.http.get(point))  # the shortcut follows a point read on the same connection
+        for earlier in (point, url("a/b"), url("a/b", "/data?h=0")):
+            ok(server.http.get(earlier))  # a shortcut follows its like on the same connection
         reply = server.http.request(method, target, headers=headers)
         return reply.status_code, dict(reply.headers) | {"date": ""}, reply.content
 
@@ -219,6 +225,21 @@ def test_the_short_and_the_long_way_answer_alike(start_server):
 
     for request in loads:
         assert load_response(short, *request) == load_response(long, *request), request
+    rows = [
+        *[("gather", body) for body in (b"[1, 0]", b"[2]", b"[", npy([1]), npy([0] * 8000))],
+        *[("scatter", b'{"index": [%d], "values": [[1, 2, 3]]}' % row) for row in (1, 2)],
+    ]
+
+    def rows_response(server, word, body):
+        load(server.http, "s", np.zeros((2, 3), "f4"))
+        ok(server.http.post(url("s", "/scatter"), content=b'{"index": [0], "values": [[7, 8, 9]]}'))
+        ok(server.http.post(url("s", "/gather"), content=b"[0]"))
+        reply = server.http.post(url("s", f"/{word}"), content=body)
+        content = re.sub(rb'"(version|modified)":[^,}]*', b"", reply.content)
+        return reply.status_code, list(reply.headers), content, fetch(server.http, "s").tolist()
+
+    for request in rows:
+        assert rows_response(short, *request) == rows_response(long, *request), request
     bodies = [npy(LARGE), npy(LARGE)[:-8], npy(LARGE) + b"x", npy(LARGE.astype("f4"))]
     load(short.http, "up", LARGE)
     for body in bodies:

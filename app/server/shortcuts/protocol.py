@@ -1,78 +1,71 @@
 """The protocol class that takes the shortcuts, and decides when it may."""
 
 import asyncio
+import contextvars
 import os
 import socket
-from time import monotonic, perf_counter
+from time import monotonic
 
 from starlette.types import Scope
 from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
 
-from app.http.exchange import EXCHANGE_KEY, NO_STORE
-from app.http.query import parse_query
-from app.http.responses import Response
+from app.budget import OverBudget, Reservation
+from app.http.exchange import EXCHANGE_KEY, NO_STORE, Exchange
+from app.http.route import TensorRoute
 from app.main import Tensorside
-from app.routes import points
-from app.routes.data import load
-from app.schemas.queries import PointQuery
 from app.server.protocol import BoundedProtocol
-from app.server.shortcuts.names import name_in
-from app.server.shortcuts.small_load import Headers, SmallLoad, plain_headers
+from app.server.shortcuts.heads import HEAD, Approval, parse_headers, parse_target, plain_headers
+from app.server.shortcuts.operations import SHORTCUTS
+from app.server.shortcuts.short_request import ShortRequest
 from app.service import Service
-from core.precondition import TensorRef
+from core.cancellation import caller_is_gone
+from core.memory import memory_account, reserve_memory
+from core.storage.buffers.waiting import QUICK_BYTES
 
 _COLLECT_SECONDS = 0.05  # a slower upload takes the long way, which knows how to wait
 
 
 class ShortcutProtocol(BoundedProtocol):
-    # The headers of requests that have passed every check of the long way on this connection.
-    _point_headers: Headers | None = None
-    _load_headers: Headers | None = None
+    _approvals: dict[str, Approval]  # by method and path template
     _service: Service
-    _answered: object = None  # the scope of the last request that has its response
-    _load: SmallLoad | None = None  # while its body arrives
-    _load_timer: asyncio.TimerHandle | None = None
+    _memory: Reservation | None = None
+    _answered: object = None  # the scope of the last request that the long way has answered
+    _request: ShortRequest | None = None  # while its body arrives
+    _head = b""  # of that request
+    _collect_timer: asyncio.TimerHandle | None = None
 
-    def data_received(self, data: bytes) -> None:  # type: ignore[override]
-        if self._load is not None:
-            self._load.add(data)
-        elif self._load_headers is not None and data.startswith(b"PUT "):
-            self._load = self._begin_load(data, self._load_headers)
-        if self._load is None:
-            super().data_received(data)
-        else:
-            self._continue_load(self._load)
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._approvals = {}
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._end_load()
+        self._end_request()
         self._answered = None
+        self._approvals.clear()
         super().connection_lost(exc)
+        self._release_memory()
+        self._context = contextvars.Context()  # the old one refers to us
 
-    def on_headers_complete(self) -> None:
-        if self.headers == self._point_headers and self._is_next_plain_get():
-            response = self._read_point()
-            if response is not None:
-                self._respond(response)
-                return
-        self._unset_keepalive_if_required()  # a point read in the same packet has set it
-        super().on_headers_complete()
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._request is None:
+            self._release_memory()
+
+    def data_received(self, data: bytes) -> None:  # type: ignore[override]
+        if self._request is not None:
+            self._request.add(data)
+        elif self._approvals:
+            self._request = self._recognise(data)
+        if self._request is None:
+            super().data_received(data)
+        else:
+            self._continue(self._request)
 
     def on_response_complete(self) -> None:
         scope: Scope = self.answering.scope  # type: ignore[assignment]
         self._answered, exchange = scope, scope.get(EXCHANGE_KEY)
-        operation = getattr(scope.get("route"), "operation", None)
-        if (
-            (operation is points.at or operation is load)
-            and exchange is not None
-            and exchange.status in (200, 201)
-            and not exchange.service.settings.access_log
-            and self.allows_shortcuts(scope)
-        ):
-            self._service = exchange.service
-            if operation is points.at and exchange.body_bytes == 0:
-                self._point_headers = scope["headers"]
-            elif operation is load and exchange.service.store.in_memory:  # a disk takes a thread
-                self._load_headers = plain_headers(scope["headers"])
+        if exchange is not None and exchange.status in (200, 201):
+            self._approve(scope, exchange)
         super().on_response_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -118,72 +111,100 @@ class ShortcutProtocol(BoundedProtocol):
     def allows_shortcuts(self, scope: Scope) -> bool:
         return isinstance(self.app, Tensorside) and self.app.is_plain(scope)
 
-    def _respond(self, response: Response) -> None:
-        self.head_bytes, self._answered = 0, self.scope
-        self.responses += 1
-        self.write(response, [*self.server_state.default_headers, NO_STORE])
-        super().on_response_complete()
+    def _approve(self, scope: Scope, exchange: Exchange) -> None:
+        """Later requests with this route and these headers may take the shortcut."""
+        route, service = scope.get("route"), exchange.service
+        if not isinstance(route, TensorRoute) or route.operation not in SHORTCUTS:
+            return
+        headers = plain_headers(scope["headers"])
+        needs_a_thread = not (route.only_reads or service.store.in_memory)  # a disk's syncs wait
+        if headers is None or needs_a_thread or exchange.sent_bytes > QUICK_BYTES:
+            return
+        if scope["method"] == "HEAD" or service.settings.access_log:
+            return
+        if self.allows_shortcuts(scope):
+            approval = Approval(route, SHORTCUTS[route.operation], headers)
+            self._approvals[f"{scope['method']} {route.path}"] = approval
+            if self._memory is None:
+                self._prepare(service, scope["app"].route_words)
 
-    def _begin_load(self, data: bytes, approved: Headers) -> SmallLoad | None:
+    def _prepare(self, service: Service, words: frozenset[str]) -> None:
+        self._service, self._words = service, words
+        self._memory, self._context = Reservation(service.budget), contextvars.Context()
+        self._context.run(caller_is_gone.set, self.is_gone)
+        self._context.run(memory_account.set, self._memory.grow)
+
+    def _recognise(self, data: bytes) -> ShortRequest | None:
         is_between_requests = self._answered is self.scope and not self.cycle.more_body
         if not is_between_requests or self.flow.write_paused or monotonic() >= self.deadline:
             return None
-        access = self._service.access
-        if access.tokens.required and access.permission_by_token({"headers": approved}) != "write":
-            return None  # it has been revoked
-        return SmallLoad.begin(self._service, data, approved, self.root_path)
-
-    def _continue_load(self, load: SmallLoad) -> None:
-        if load.missing_bytes > 0:
-            load.read_arrived(self.fd)
-        if load.missing_bytes > 0:
-            if self._load_timer is None:
-                self._unset_keepalive_if_required()
-                self._load_timer = self.loop.call_later(_COLLECT_SECONDS, self._hand_load_over)
-            return
-        has_no_follower = load.missing_bytes == 0
-        if has_no_follower and (response := load.response(self.is_gone)) is not None:
-            self._respond(response)
-            self._end_load()
-        else:
-            self._hand_load_over()
-
-    def _hand_load_over(self) -> None:
-        super().data_received(b"".join(self._end_load()))
-
-    def _end_load(self) -> list[bytes]:
-        if self._load_timer is not None:
-            self._load_timer.cancel()
-        load, self._load, self._load_timer = self._load, None, None
-        return [] if load is None else load.close()
-
-    def _is_next_plain_get(self) -> bool:
-        parser = self.parser
-        return (
-            parser.get_method() == b"GET"
-            and self.cycle.response_complete  # so uvicorn skips the rest of this request
-            and parser.should_keep_alive()
-            and parser.get_http_version() == "1.1"
-            and not (self.flow.write_paused or self.transport.is_closing())
-        )
-
-    def _read_point(self) -> Response | None:
-        """None for whatever is not a point read that succeeds without waiting."""
-        started, service = perf_counter(), self._service
-        raw_path, _, query_string = self.url.partition(b"?")
-        access = service.access
-        if not raw_path.endswith(b"/at"):
+        if (head := HEAD.match(data)) is None:
             return None
-        if access.tokens.required and not access.permission_by_token(self.scope):  # type: ignore[arg-type]
-            return None  # it has been revoked
+        target, query, header_lines = head.groups(b"")
+        key, name = parse_target(target, self.root_path, self._words)
+        approval, (headers, body_bytes) = self._approvals.get(key), parse_headers(header_lines)
+        if approval is None or headers != approval.headers:
+            return None
+        if self._service.access.tokens.required and not self._token_still_allows(approval):
+            return None
+        request, self._head = ShortRequest(approval, name, query, body_bytes), head[0]
+        if len(data) > head.end():
+            request.add(memoryview(data)[head.end() :])
+        if body_bytes and not self._has_room_for(request):
+            return None
+        return request
+
+    def _token_still_allows(self, approval: Approval) -> bool:
+        permission = self._service.access.permission_by_token(approval.headers)
+        return permission == "write" or (permission == "read" and approval.route.only_reads)
+
+    def _has_room_for(self, request: ShortRequest) -> bool:
+        if request.body_bytes > request.approval.shortcut.most_body_bytes:
+            return False
         try:
-            name = name_in(raw_path, self.root_path, "at")
-            selection, query = parse_query(query_string, PointQuery)
-            if query.waits:
-                return None
-            tensor = TensorRef(name, query.precondition)
-            response = points.element_response(service.store, tensor, selection, query, False)
-        except Exception:  # the long way meets it again, and knows what to do
-            return None
-        service.metrics.record("at", 200, perf_counter() - started, 0, len(response.body))
-        return response
+            self._context.run(reserve_memory, request.body_bytes)
+        except OverBudget:
+            return False
+        return True
+
+    def _continue(self, request: ShortRequest) -> None:
+        self._unset_keepalive_if_required()
+        if request.missing_bytes > 0:
+            request.read_arrived(self.fd)
+        if request.missing_bytes > 0:
+            if self._collect_timer is None:
+                self._collect_timer = self.loop.call_later(_COLLECT_SECONDS, self._hand_over)
+            return
+        is_alone = request.missing_bytes == 0  # and not followed by another in the same packet
+        response = self._context.run(request.response, self._service) if is_alone else None
+        if response is None:
+            self._hand_over()
+            return
+        self._end_request()
+        self.head_bytes = 0
+        self.responses += 1
+        self.write(response, [*self.server_state.default_headers, NO_STORE])
+        if not self.flow.write_paused:  # or the transport still holds the response
+            self._release_memory()
+
+    def _hand_over(self) -> None:
+        """The long way approves the route again if this request turns out to be small."""
+        request = self._end_request()
+        self._release_memory()
+        if request is not None:
+            self._approvals = {
+                key: other
+                for key, other in self._approvals.items()
+                if other is not request.approval
+            }
+            super().data_received(b"".join([self._head, *request.chunks]))
+
+    def _end_request(self) -> ShortRequest | None:
+        if self._collect_timer is not None:
+            self._collect_timer.cancel()
+        request, self._request, self._collect_timer = self._request, None, None
+        return request
+
+    def _release_memory(self) -> None:
+        if self._memory is not None:
+            self._memory.release()

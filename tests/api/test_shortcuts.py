@@ -1,13 +1,15 @@
-"""A small load takes a shortcut once one has passed on its connection. Nothing else may show it."""
+"""A small request takes a shortcut once its like has passed on its connection. Nothing shows it."""
 
+import sys
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from tests.api.wire import answer_on, begun
 from tests.support.api import assert_same, counting, fetch, load, npy, ok, refused, url
-from tests.support.server import wait_until
+from tests.support.server import Server, wait_until
 
 FRAME = counting((100_000,))
 
@@ -75,3 +77,22 @@ def test_a_token_that_comes_to_only_read(start_server, tmp_path):
     file.write_text("sesame read\n")
     wait_until(lambda: not http.put(url("t", "/data"), content=npy(FRAME[:9])).is_success)
     refused(http.put(url("t", "/data"), content=npy(FRAME[:9])), "forbidden")
+
+
+def test_small_requests_do_take_the_shortcut(start_server):
+    """Its cost cannot be asserted, but that it starts no task can."""
+    script = "import app.server.protocol as p, app.server.cli as cli\n"
+    script += "start = p.BoundedProtocol._start_asgi_task\n"
+    script += "def logged(*given): print('a task', flush=True); start(*given)\n"
+    script += "p.BoundedProtocol._start_asgi_task = logged\ncli.main()"
+    with mock.patch.object(Server, "program", (sys.executable, "-c", script)):
+        server = start_server()
+    http, counts = server.http, []
+    for _ in range(3):
+        load(http, "t", FRAME[:9])
+        for tail in ("", "/data", "/at?index=1"):
+            ok(http.get(url("t", tail)))
+        ok(http.post(url("t", "/gather"), content=b"[1]"))
+        ok(http.post(url("t", "/scatter"), content=b'{"index": [0], "values": [7]}'))
+        counts.append(server.log.count("a task"))
+    assert counts[1] == counts[2]
