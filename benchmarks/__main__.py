@@ -15,6 +15,7 @@ PEERS = (
     "conversions",
     "inspection",
     "archives",
+    "kernels",
     "features",
     "clients",
     "loads",

@@ -8,6 +8,7 @@ from core.inspection.difference import Difference
 from core.inspection.pairing import real_values
 from core.inspection.part import Index, Part
 from core.inspection.scan import scan
+from core.inspection.screening import Maxima
 from core.inspection.tolerance import Rule, Tolerance
 from core.limits import Limits
 from core.reader import Reader
@@ -66,7 +67,8 @@ def _comparisons(
     part: Part, expected: Reader, rule: Rule, axis: int | None
 ) -> Iterator[Comparison]:
     read = real_values(part.reader, expected)
-    differences = scan([part.reader, expected], axis, read, lambda _: Difference(rule))
+    maxima = [Maxima() for _ in range(1 if axis is None else expected.shape[axis])]
+    differences = scan([part.reader, expected], axis, read, lambda at: Difference(rule, maxima[at]))
     for channel, found in enumerate(differences):
         worst = found.worst
         yield {

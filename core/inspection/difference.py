@@ -1,9 +1,8 @@
 """How far two sequences of numbers lie apart, gathered a block at a time."""
 
 import math
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
-import numkong
 import numpy as np
 
 from core.dtypes import Array, Dtype
@@ -12,7 +11,7 @@ from core.inspection.tolerance import Rule
 from core.values import Number
 
 _EXACT_INTEGERS = 2**52  # in float64, their differences too
-_PIECE_ELEMENTS = 1 << 15  # three arrays of float64 must stay in the cache
+_PIECE_ELEMENTS = 1 << 17  # several arrays of this length are in use at once
 _SMALLEST_SUM, _LARGEST_SUM = 1e-250, 1e300  # float64 has lost no squares within these
 
 
@@ -24,10 +23,9 @@ class Worst(NamedTuple):
 
 
 class Difference:
-    __slots__ = ("_rule", "_sums", "atol_needed", "count", "max_rel", "mismatches", "worst")
-
-    def __init__(self, rule: Rule) -> None:
-        self._rule = rule
+    def __init__(self, rule: Rule, maxima: Maxima) -> None:
+        """All that will be merged share their `maxima`."""
+        self._rule, self._maxima = rule, maxima
         self.count = self.mismatches = 0
         self.max_rel = self.atol_needed = 0.0
         self.worst: Worst | None = None
@@ -57,21 +55,9 @@ class Difference:
     def add(self, position: int, /, *sides: Array) -> None:
         ours, theirs = sides
         self.count += len(ours)
-        if np.can_cast(np.result_type(ours, theirs), np.float32):
-            actual, expected = (side.astype(np.float32, copy=False) for side in sides)
-            worst = float(self.worst.error) if self.worst else -1.0
-            so_far = Maxima(worst, self.max_rel, self.atol_needed)
-            if screened := screen(actual, expected, self._rule, so_far):
-                self._sums += _float32_sums(actual, expected)
-                self.mismatches += screened.other_mismatches
-                if len(at := screened.decisive):
-                    self._add_errors(position + at, _Wide.of(ours[at], theirs[at]))
-                return
         for start in range(0, len(ours), _PIECE_ELEMENTS):
             piece = slice(start, start + _PIECE_ELEMENTS)
-            wide = _Wide.of(ours[piece], theirs[piece])
-            self._sums += wide.sums()
-            self._add_errors(range(position + start, position + piece.stop), wide)
+            self._add_piece(position + start, ours[piece], theirs[piece])
 
     def merge(self, later: Self, /) -> None:
         self.count += later.count
@@ -82,6 +68,18 @@ class Difference:
         if self.worst is None or (later.worst and later.worst.error > self.worst.error):
             self.worst = later.worst
 
+    def _add_piece(self, position: int, ours: Array, theirs: Array) -> None:
+        screened = screen(ours, theirs, self._rule, self._maxima)
+        if screened is None:
+            wide = _Wide.of(ours, theirs)
+            self._sums += wide.sums()
+            self._add_errors(range(position, position + len(ours)), wide)
+            return
+        self._sums += screened.sums
+        self.mismatches += screened.other_mismatches
+        if len(at := screened.decisive):
+            self._add_errors(position + at, _Wide.of(ours[at], theirs[at]))
+
     def _add_errors(self, positions: Array | range, wide: _Wide) -> None:
         at, error = wide.worst_at, wide.errors[wide.worst_at]
         if self.worst is None or error > self.worst.error:
@@ -89,6 +87,10 @@ class Difference:
             self.worst = Worst(error, int(positions[at]), value, expected)
         if error > 0:
             self._add_tolerances(_magnitudes(wide.expected), wide.errors)
+            maxima = self._maxima
+            maxima.error = max(maxima.error, float(error))
+            maxima.relative = max(maxima.relative, self.max_rel)
+            maxima.excess = max(maxima.excess, self.atol_needed)
 
     def _add_tolerances(self, magnitudes: Array, errors: Array) -> None:
         """It overwrites `magnitudes`, which are those of the expected values."""
@@ -139,6 +141,8 @@ class _Wide(NamedTuple):
         return cls(ours, theirs, actual, expected, errors, at)
 
     def sums(self) -> list[float]:
+        if self.errors[self.worst_at] == math.inf:  # the other sums no longer matter
+            return [0, 0, math.inf, 0]
         sides = actual, expected, errors = self.actual, self.expected, self.errors
         pairs = (actual, actual), (expected, expected), (errors, errors), (actual, expected)
         sums = [np.vdot(a, b).real for a, b in pairs]
@@ -147,16 +151,6 @@ class _Wide(NamedTuple):
             wide = _extended(actual.dtype)
             sums = [np.vdot(a.astype(wide), b.astype(wide)).real for a, b in pairs]
         return sums
-
-
-def _float32_sums(actual: Array, expected: Array) -> list[float]:
-    """NumKong adds them up in float64, with no wide copy."""
-    return [
-        numkong.moments(actual)[1],
-        numkong.moments(expected)[1],
-        cast(float, numkong.sqeuclidean(actual, expected)),
-        cast(float, numkong.dot(actual, expected)),
-    ]
 
 
 def absolute_errors(ours: Array, theirs: Array) -> Array:
@@ -170,8 +164,9 @@ def _settle_non_finite(ours: Array, theirs: Array, errors: Array) -> Array:
     """Gives where either side is not finite."""
     odd: Array = ~(np.isfinite(ours) & np.isfinite(theirs))
     if odd.any():
-        a, b = ours[odd], theirs[odd]
-        errors[odd] = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.inf)
+        matched = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+        np.putmask(errors, odd, np.inf)
+        np.putmask(errors, matched, 0)
     return odd
 
 

@@ -21,7 +21,7 @@ from core.inspection.part import BLOCK_ELEMENTS, runs
 from core.reader import Reader
 from core.tensor import TensorInfo
 
-_THREADS = min(os.process_cpu_count() or 1, 8)  # memory's bandwidth gives out beyond that
+_MOST_THREADS = 8  # memory's bandwidth gives out beyond that
 _TASK_ELEMENTS = 1 << 21
 _MOST_CHANNELS_A_TASK = 256
 _CACHE_LINE_BYTES = 64
@@ -72,8 +72,8 @@ def scan[A: Accumulator](
                     accumulator.add(position, *values)
         return task.channels, accumulators
 
-    if info.count > _TASK_ELEMENTS:
-        results = _pool().map(run, _tasks(info), buffersize=2 * _THREADS)
+    if info.count > _TASK_ELEMENTS and (threads := _threads()) > 1:
+        results = _pool().map(run, _tasks(info), buffersize=2 * threads)
     else:
         results = map(run, _tasks(info))
     current: list[A] = []
@@ -104,10 +104,14 @@ def _tasks(info: TensorInfo) -> Iterator[_Task]:
             yield _Task(rows, batch)
 
 
+def _threads() -> int:
+    return min(os.process_cpu_count() or 1, _MOST_THREADS)
+
+
 @cache
 def _pool() -> ThreadPoolExecutor:
     """All requests share it, so that they add no threads. NumPy and NumKong release the GIL."""
-    return ThreadPoolExecutor(_THREADS, "scan")
+    return ThreadPoolExecutor(_threads(), "scan")
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of the threads

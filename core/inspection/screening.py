@@ -6,8 +6,10 @@ needs the exact computation.
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, cast
 
+import numkong
 import numpy as np
 
 from core.dtypes import Array
@@ -18,47 +20,55 @@ _TINY = 2.0**-145  # the same for denormal numbers
 _FEW_ELEMENTS = 2048  # for so few, the calls cost more than they save
 
 
-class Maxima(NamedTuple):
-    """What the elements so far have reached."""
+@dataclass(slots=True)
+class Maxima:
+    """What some element is known to reach. Threads share one: a stale value only costs time."""
 
-    error: float
-    relative: float
-    excess: float  # of an error over rtol × |expected|
+    error: float = 0.0
+    relative: float = 0.0
+    excess: float = 0.0  # of an error over rtol × |expected|
 
 
 class Screened(NamedTuple):
     decisive: Array  # positions, in rising order
     other_mismatches: int
+    sums: tuple[float, float, float, float]  # actual², expected², error², actual·expected
 
 
 def screen(actual: Array, expected: Array, rule: Rule, so_far: Maxima) -> Screened | None:
     """None if float32 cannot tell."""
     rtol, atol, _ = rule
-    if not (actual.dtype == expected.dtype == np.float32 and len(actual) > _FEW_ELEMENTS):
+    if len(actual) <= _FEW_ELEMENTS or not np.can_cast(
+        np.result_type(actual, expected), np.float32
+    ):
         return None
-    errors, magnitudes, scratch = _aligned_rows(3, len(actual))
-    np.abs(np.subtract(actual, expected, out=errors), out=errors)
-    largest = errors.max().item()
-    if not (largest < 1e30 and (rtol == 0 or 1e-30 < rtol < 1e5)):
+    if not (rtol == 0 or 1e-30 < rtol < 1e5):
+        return None
+    actual, expected = (side.astype(np.float32, copy=False) for side in (actual, expected))
+    errors = actual - expected
+    sums = _sums(actual, expected)
+    largest = np.abs(errors, out=errors).max().item()
+    if not largest < 1e30:
         return None
     if largest == 0:
-        return Screened(np.zeros(1 if so_far.error < 0 else 0, np.intp), 0)
+        return Screened(np.zeros(0 if so_far.error else 1, np.intp), 0, sums)
     margin = 2 * largest * _SLACK + _TINY
     found = [_near_top(errors, largest, so_far.error, margin)]
 
-    np.abs(expected, out=magnitudes)
-    relative = np.fmax.reduce(np.divide(errors, magnitudes, out=scratch)).item()  # 0 / 0 is none
+    magnitudes = np.abs(expected)
     if so_far.relative < math.inf:
-        found.append(_near_top(scratch, relative, so_far.relative, min(relative, 1e38) * _SLACK))
-    if relative * (1 + _SLACK) < rtol:
-        return Screened(_union(found), 0)
+        ratios = errors / magnitudes
+        relative = np.fmax.reduce(ratios).item()  # 0 / 0 is no error
+        found.append(_near_top(ratios, relative, so_far.relative, min(relative, 1e38) * _SLACK))
+        if relative * (1 + _SLACK) < rtol:
+            return Screened(_union(found), 0, sums)
 
     allowed = np.multiply(magnitudes, np.float32(rtol * (1 + _SLACK)), out=magnitudes)
     if largest + margin >= so_far.excess:
-        excess = np.subtract(errors, allowed, out=scratch).max().item()
-        found.append(_near_top(scratch, excess, so_far.excess, margin))
+        excess = errors - allowed
+        found.append(_near_top(excess, excess.max().item(), so_far.excess, margin))
     if largest + margin < atol:
-        return Screened(_union(found), 0)
+        return Screened(_union(found), 0, sums)
 
     allowed += np.float32(atol * (1 + _SLACK) + _TINY)
     failing = errors > allowed
@@ -69,15 +79,16 @@ def screen(actual: Array, expected: Array, rule: Rule, so_far: Maxima) -> Screen
     if np.count_nonzero(maybe := errors > allowed) > mismatches:
         found.append(np.flatnonzero(maybe & ~failing & (errors > 0)))
     decisive = _union(found)
-    return Screened(decisive, mismatches - int(np.count_nonzero(failing[decisive])))
+    return Screened(decisive, mismatches - int(np.count_nonzero(failing[decisive])), sums)
 
 
-def _aligned_rows(count: int, length: int) -> Array:
-    """Each starts on a cache line: a vector that is stored across two takes twice as long."""
-    stride = -(-length // 16) * 16 + 272
-    room = np.empty(count * stride + 16, np.float32)
-    start = -room.__array_interface__["data"][0] // 4 % 16
-    return room[start : start + count * stride].reshape(count, stride)[:, :length]
+def _sums(actual: Array, expected: Array) -> tuple[float, float, float, float]:
+    """NumKong adds them up in float64, with no wide copy."""
+    error = cast(float, numkong.sqeuclidean(actual, expected))
+    ours, theirs = numkong.moments(actual)[1], numkong.moments(expected)[1]
+    if error <= theirs / 100:  # the law of cosines then loses no digits
+        return ours, theirs, error, (ours + theirs - error) / 2
+    return ours, theirs, error, cast(float, numkong.dot(actual, expected))
 
 
 def _near_top(values: Array, top: float, to_beat: float, margin: float) -> Array:
@@ -87,5 +98,5 @@ def _near_top(values: Array, top: float, to_beat: float, margin: float) -> Array
 
 
 def _union(positions: list[Array]) -> Array:
-    merged = np.sort(np.concatenate(positions), kind="stable")
-    return merged[np.diff(merged, prepend=-1) > 0] if len(merged) > 1 else merged
+    found = [some for some in positions if len(some)] or positions[:1]
+    return found[0] if len(found) == 1 else np.unique(np.concatenate(found))

@@ -1,6 +1,8 @@
 """`summarize`: counts, extremes, mean and spread, as NumPy gives them in float64."""
 
+import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
@@ -12,6 +14,7 @@ from core.inspection.scan import scan
 from core.inspection.tally import Tally
 from core.limits import Limits, check_limit
 from core.memory import reserve_memory
+from core.tensor import Shape
 
 _BYTES_AN_EXTRA = 64  # a bin or a top value, with its text
 
@@ -65,9 +68,11 @@ def summarize(
     channels = part.admit_channels(axis, limits)
     check_extras(channels, bins, top, limits)
     reserve_memory(channels * ((bins or 0) + (top or 0)) * _BYTES_AN_EXTRA)
-    (summary,) = _statistics(part, None, bins, top)
+    tallies = list(scan([part.reader], axis, numbers, lambda _: Tally()))
+    whole = tallies if axis is None else [_merged(tallies, part.reader.shape, axis)]
+    (summary,) = _statistics(part, None, whole, bins, top)
     if axis is not None:
-        summary["by"] = [pack(channel) for channel in _statistics(part, axis, bins, top)]
+        summary["by"] = [pack(one) for one in _statistics(part, axis, tallies, bins, top)]
     return summary
 
 
@@ -77,11 +82,24 @@ def check_extras(summaries: int, bins: int | None, top: int | None, limits: Limi
     check_limit((bins or 0) * summaries, limits.json_values, "bins in all", "ask for fewer")
 
 
+def _merged(channels: list[Tally], shape: Shape, axis: int) -> Tally:
+    """The tally of everything, with no second walk."""
+    inner = math.prod(shape[axis + 1 :]) or 1
+
+    def place(channel: int, position: int) -> int:
+        outer, within = divmod(position, inner)
+        return (outer * len(channels) + channel) * inner + within
+
+    whole = Tally()
+    for channel, tally in enumerate(channels):
+        whole.merge(tally.moved(partial(place, channel)))
+    return whole
+
+
 def _statistics(
-    part: Part, axis: int | None, bins: int | None, top: int | None
+    part: Part, axis: int | None, tallies: list[Tally], bins: int | None, top: int | None
 ) -> Iterator[Statistics]:
     readers = [part.reader]
-    tallies = list(scan(readers, axis, numbers, lambda _: Tally()))
     histograms = largest = None
     if bins is not None:
         histograms = scan(readers, axis, numbers, lambda at: _empty_histogram(tallies[at], bins))

@@ -1,6 +1,8 @@
 """Counts, extremes and moments of a sequence of real numbers, gathered a block at a time."""
 
+import copy
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numkong
@@ -62,16 +64,22 @@ class Tally:
             self.zeros += int(np.count_nonzero(values == 0))
         self._add_moments(len(values), *_moments(values, low, high))
 
-    def merge(self, later: Self, /) -> None:
-        self.zeros += later.zeros
-        for kind, count in later.counts.items():
-            self._add_kind(kind, count, later.firsts[kind])
-        if later.min.value < self.min.value:
-            self.min = later.min
-        if later.max.value > self.max.value:
-            self.max = later.max
-        if later.finite:
-            self._add_moments(later.finite, later.mean, later.squares)
+    def merge(self, other: Self, /) -> None:
+        self.zeros += other.zeros
+        for kind, count in other.counts.items():
+            self._add_kind(kind, count, other.firsts[kind])
+        if other.finite:
+            self.min = min(self.min, other.min)
+            self.max = max(self.max, other.max, key=lambda at: (at.value, -at.position))
+            self._add_moments(other.finite, other.mean, other.squares)
+
+    def moved(self, place: Callable[[int], int]) -> Self:
+        """The same tally, with `place` applied to each position."""
+        moved = copy.copy(self)
+        moved.min = Extreme(self.min.value, place(self.min.position))
+        moved.max = Extreme(self.max.value, place(self.max.position))
+        moved.firsts = {kind: place(position) for kind, position in self.firsts.items()}
+        return moved
 
     def _count_non_finite(self, position: int, values: Array) -> Array:
         """Gives the places of the other values."""
@@ -83,7 +91,7 @@ class Tally:
 
     def _add_kind(self, kind: str, count: int, first: int) -> None:
         self.counts[kind] = self.counts.get(kind, 0) + count
-        self.firsts.setdefault(kind, first)
+        self.firsts[kind] = min(first, self.firsts.get(kind, first))
 
     def _add_moments(self, count: int, mean: _Real, squares: _Real) -> None:
         """Chan, Golub and LeVeque's rule for merging two sets."""
