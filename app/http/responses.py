@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from urllib.parse import quote
 
 import orjson
@@ -15,6 +16,8 @@ type Headers = Sequence[tuple[bytes, bytes]]
 
 JSON = ((b"content-type", b"application/json"),)
 BINARY = ((b"content-type", b"application/octet-stream"),)
+
+_JSON_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_UTC_Z
 
 
 class Response(responses.Response):
@@ -38,8 +41,7 @@ class Response(responses.Response):
 
 def json_response(content: object, stamp: Stamp | None = None, status: int = 200) -> Response:
     """`stamp` names the tensor that was read."""
-    headers = JSON if stamp is None else (*JSON, *stamp_headers(stamp))
-    return Response(dumps(content), headers, status)
+    return Response(dumps(content), JSON if stamp is None else _json_headers(stamp), status)
 
 
 def json_fragment(content: object) -> orjson.Fragment:
@@ -51,8 +53,13 @@ def stamp_headers(stamp: Stamp) -> Headers:
     return (b"tensor-id", b"%d" % stamp.id), (b"tensor-version", b"%d" % stamp.version)
 
 
+@lru_cache(maxsize=256)
+def _json_headers(stamp: Stamp) -> Headers:
+    return *JSON, *stamp_headers(stamp)
+
+
 def dumps(content: object) -> bytes:
-    return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_UTC_Z)
+    return orjson.dumps(content, option=_JSON_OPTIONS)
 
 
 def attachment(filename: str) -> tuple[bytes, bytes]:

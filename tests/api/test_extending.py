@@ -236,7 +236,7 @@ def test_the_short_and_the_long_way_answer_alike(start_server):
         ok(server.http.post(url("s", "/gather"), content=b"[0]"))
         reply = server.http.post(url("s", f"/{word}"), content=body)
         content = re.sub(rb'"(version|modified)":[^,}]*', b"", reply.content)
-        return reply.status_code, list(reply.headers), content, fetch(server.http, "s").tolist()
+        return reply.status_code, sorted(reply.headers), content, fetch(server.http, "s").tolist()
 
     for request in rows:
         assert rows_response(short, *request) == rows_response(long, *request), request

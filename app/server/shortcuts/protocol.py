@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import os
 import socket
+from functools import lru_cache
 from time import monotonic
 
 from starlette.types import Scope
@@ -168,13 +169,14 @@ class ShortcutProtocol(BoundedProtocol):
         return True
 
     def _continue(self, request: ShortRequest) -> None:
-        self._unset_keepalive_if_required()
+        if self.timeout_keep_alive_task is not None:
+            self._unset_keepalive_if_required()
         if request.missing_bytes > 0:
             request.read_arrived(self.fd)
-        if request.missing_bytes > 0:
-            if self._collect_timer is None:
-                self._collect_timer = self.loop.call_later(_COLLECT_SECONDS, self._hand_over)
-            return
+            if request.missing_bytes > 0:
+                if self._collect_timer is None:
+                    self._collect_timer = self.loop.call_later(_COLLECT_SECONDS, self._hand_over)
+                return
         is_alone = request.missing_bytes == 0  # and not followed by another in the same packet
         response = self._context.run(request.response, self._service) if is_alone else None
         if response is None:
@@ -183,7 +185,7 @@ class ShortcutProtocol(BoundedProtocol):
         self._end_request()
         self.head_bytes = 0
         self.responses += 1
-        self.write(response, [*self.server_state.default_headers, NO_STORE])
+        self.write(response, _common_lines(*self.server_state.default_headers))
         if not self.flow.write_paused:  # or the transport still holds the response
             self._release_memory()
 
@@ -208,3 +210,9 @@ class ShortcutProtocol(BoundedProtocol):
     def _release_memory(self) -> None:
         if self._memory is not None:
             self._memory.release()
+
+
+@lru_cache(maxsize=1)
+def _common_lines(*servers_headers: tuple[bytes, bytes]) -> bytes:
+    """The server's date changes once a second."""
+    return b"".join(b"%b: %b\r\n" % header for header in (*servers_headers, NO_STORE))
