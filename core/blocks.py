@@ -22,6 +22,8 @@ _SHORT_AXIS = 8  # NumPy's cost for each run outweighs that of a Python loop ove
 
 def blocks(shape: Shape, most_elements: int) -> Iterator[Block]:
     """Boxes that cover `shape` in C order, each a contiguous run of that order."""
+    if 0 < math.prod(shape) <= most_elements:
+        return iter([tuple([slice(0, length) for length in shape])])
     return tiles(shape, tile_for(shape, most_elements))
 
 

@@ -28,7 +28,7 @@ from core.storage.buffers.waiting import WouldWait
 
 router = APIRouter(prefix="/v1/tensors/{name}", tags=["Features"], route_class=TensorRoute)
 
-QUICK_POINTS_BYTES = 64 << 10
+QUICK_POINTS_BYTES = 128 << 10
 _FILE = {"application/octet-stream": BYTES}
 
 

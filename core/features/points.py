@@ -21,6 +21,8 @@ def checked_points(points: Array, split: Split, fractions: bool = False) -> Arra
     """The points with shape (points, axes). Their bounds are checked as they are used."""
     split.check_named_are_whole()
     axes = len(split.named)
+    if not axes and (split.rest or fractions):
+        raise InvalidRequest("points lie on at least one axis; name it")
     if points.ndim == 1 and (axes == 1 or not len(points)):
         points = points.reshape(len(points), axes)
     if points.ndim != 2 or points.shape[1] != axes:

@@ -10,7 +10,7 @@ from core.cancellation import check_cancelled
 from core.casting import cast
 from core.conversion import check_conversion, first_refused
 from core.dtypes import Allocator, Array, widened
-from core.errors import RankMismatch, ShapeMismatch, ValueOutOfRange
+from core.errors import InvalidRequest, RankMismatch, ShapeMismatch, ValueOutOfRange
 from core.features.axes import Axes, Split, find_axes
 from core.features.points import batches, checked_points, index_of
 from core.selection import Selection
@@ -39,6 +39,8 @@ class Scatter:
     ) -> None:
         self._split = split = Split.of(tensor, find_axes(tensor, options.axes), options.selection)
         points = checked_points(points, split)
+        if not split.named:
+            raise InvalidRequest(f"{tensor.name} has no axes; write its one element instead")
         self.target, self.shape = split.part, (len(points), *split.rest_shape)
         if not values.size and not len(points):
             values = np.empty(self.shape, np.float32 if options.quantize else tensor.dtype)

@@ -24,7 +24,9 @@ from core.storage.buffers.waiting import QUICK_BYTES, WouldWait, is_quick
 from core.storage.entry import Stamp
 from core.tensor import Shape, TensorInfo, dense_strides
 
-_QUICK_POINTS = 2048
+_QUICK_POINTS = 16_384
+_QUICK_FAULTS_IN_MEMORY, _QUICK_FAULTS_ON_DISK = 2048, 64
+_BYTES_A_FAULT = 64 << 10  # Linux maps this much around the page that was asked for
 _QUICK_COMPUTED_ELEMENTS = 1 << 17
 
 
@@ -115,9 +117,9 @@ def check_feature_bytes(shape: Shape, dtype: Dtype, limits: Limits) -> None:
 
 def are_quick_to_reach(store: Store, tensor: TensorInfo, points: int) -> bool:
     """Points that lie far apart each cost a page fault, which on a disk may be a read."""
-    if tensor.span_bytes <= 16 * QUICK_BYTES:
-        return points <= 8 * _QUICK_POINTS
-    return store.in_memory and points <= _QUICK_POINTS
+    faults = min(points, tensor.span_bytes // _BYTES_A_FAULT)
+    most_faults = _QUICK_FAULTS_IN_MEMORY if store.in_memory else _QUICK_FAULTS_ON_DISK
+    return points <= _QUICK_POINTS and faults <= most_faults
 
 
 def _gathered(

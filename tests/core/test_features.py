@@ -192,6 +192,7 @@ def test_an_array_for_every_axis_gives_elements():
         ([[0, 0]], "3,-1", {}, "invalid_request", "twice"),
         ([0], "d", {}, "invalid_request", "no axis 'd'"),
         ([0], 4, {}, "invalid_request", "no axis 4"),
+        ([[]], (), {}, "invalid_request", "at least one axis"),
         ([0], "h1", {}, "invalid_request", "letters"),
         ([0], "h", {"h": slice(1, None)}, "invalid_request", "cannot narrow"),
         ([0], "h", {"interpolate": "cubic"}, "invalid_request", "linear"),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from core.errors import Busy
 from core.tensor import TensorInfo
 
-QUICK_BYTES = 5 << 18
+QUICK_BYTES = 2 << 20
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 50e-6, 0.025
 
@@ -17,7 +17,7 @@ class WouldWait(Exception):
 
 def is_quick(part: TensorInfo) -> bool:
     """Whether moving these elements takes a few milliseconds at most, page faults included."""
-    return part.nbytes <= QUICK_BYTES and part.span_bytes <= 64 * QUICK_BYTES
+    return part.nbytes <= QUICK_BYTES and part.span_bytes <= 40 * QUICK_BYTES
 
 
 class Timeout:
