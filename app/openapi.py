@@ -39,6 +39,7 @@ TAGS = {
     "Inspect": "Find a NaN, a dead channel or a difference without downloading anything.",
     "Features": "Rows by id, vectors at keypoints and pooling, each in one request.",
     "Whole models": "Many tensors in one call, all or none.",
+    "Runs": "The tensors under a prefix, in their order: statistics, and comparison with another.",
     "Live tensors": "Learn of each write as it happens. Reads also take `after_version`.",
     "Raw buffers": "Every byte, padding included.",
     "Delete": "Mappings that neighbours hold stay valid, and are marked as deleted.",
@@ -127,7 +128,10 @@ def finish(document: Document, routes: Iterable[TensorRoute]) -> None:
     """What added routes have put into the document stays."""
     for route in routes:
         for method in route.methods or ():
-            _finish_operation(document["paths"][route.path][method.lower()], route)
+            # Back into the routes' order, in which Swagger UI's examples work from top to bottom.
+            operations = document["paths"][route.path]
+            operation = operations[method.lower()] = operations.pop(method.lower())
+            _finish_operation(operation, route)
     _, schemas = TypeAdapter.json_schemas(
         [(name, "validation", TypeAdapter(model)) for name, model in _models.items()],
         ref_template="#/components/schemas/{model}",
@@ -139,7 +143,8 @@ def finish(document: Document, routes: Iterable[TensorRoute]) -> None:
         schemas["$defs"][model]["examples"] = [example]
     components = document.setdefault("components", {})
     components.setdefault("schemas", {}).update(schemas["$defs"])
-    bearer = {"type": "http", "scheme": "bearer", "description": "`tensorside token` prints it."}
+    where = "One that the service was started with. If it made its own, run `tensorside token`."
+    bearer = {"type": "http", "scheme": "bearer", "description": where}
     components.setdefault("securitySchemes", {})["token"] = bearer
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
-from app.http.responses import BINARY, Headers, Response, stamp_headers
+from app.http.responses import BINARY, Headers, Response, attachment, stamp_headers
 from app.http.sending import Sender, sending
 from core.blocks import Block, blocks, contiguous
 from core.dtypes import NAMES, as_bytes
@@ -28,6 +28,7 @@ def array_response(
     head = npy_header(reader.dtype, reader.shape) if npy else b""
     headers = [
         *BINARY,
+        attachment(reader.info.name + (".npy" if npy else ".raw")),
         *stamp_headers(stamp),
         (b"tensor-dtype", NAMES[reader.dtype].encode()),
         (b"tensor-shape", ",".join(map(str, reader.shape)).encode()),

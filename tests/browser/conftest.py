@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 30_000
+PATIENCE_MS = 10_000
 QUIET = [
     "--disable-gpu",
     "--disable-quic",
@@ -45,12 +45,11 @@ def _watched_page(browser, server):
     with browser.new_context(
         viewport={"width": 1440, "height": 900}, ignore_https_errors=True
     ) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        page = context.new_page()
-        page.on("request", on_request)
-        page.on("console", on_console)
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        yield page
+        context.set_default_timeout(2 * PATIENCE_MS)  # Swagger UI is slow to draw
+        context.on("request", on_request)
+        context.on("console", on_console)
+        context.on("weberror", lambda error: faults.append(error.error.stack))
+        yield context.new_page()
     assert not faults
 
 

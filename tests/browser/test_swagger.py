@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 from playwright.sync_api import expect
+from pydantic import TypeAdapter
 
 from app.schemas import responses
 from tests.support.api import load, ok, url
@@ -41,6 +42,8 @@ def test_the_examples_work_from_top_to_bottom(visit, start_server, tmp_path):
     shown = {}
     ids = page.locator(".opblock").evaluate_all("blocks => blocks.map(block => block.id)")
     for operation_id in (text.rpartition("-")[2] for text in ids):
+        if operation_id == "events":  # its answer has no end
+            continue
         block = route(page, operation_id)
         if operation_id in files:
             block.locator("input[type=file]").set_input_files(files[operation_id])
@@ -53,7 +56,7 @@ def test_the_examples_work_from_top_to_bottom(visit, start_server, tmp_path):
             expect(block.locator(".live-responses-table img")).not_to_have_js_property(
                 "naturalWidth", 0
             )
-        elif operation_id not in ("delete", "metrics"):
+        elif operation_id not in ("delete", "metrics", "read_archive"):
             shown[operation_id] = json.loads(answer(block))
         block.locator(".opblock-summary-control").click()
 
@@ -106,10 +109,13 @@ def test_everything_is_described_and_typed(http):
         for parameter in operation.get("parameters", []):
             assert parameter["description"] and parameter["schema"]["type"], parameter
         for status, reply in operation["responses"].items():
-            assert status == "204" or all(media["schema"] for media in reply["content"].values())
+            assert status in ("204", "304") or all(
+                media["schema"] for media in reply["content"].values()
+            )
     for model, schema in document["components"]["schemas"].items():
         for example in schema.get("examples", []):
-            assert getattr(responses, model).model_validate(example).model_dump() == example
+            adapter = TypeAdapter(getattr(responses, model))
+            assert adapter.dump_python(adapter.validate_python(example), mode="json") == example
 
 
 def test_the_examples_behind_the_menus_work(start_server):
@@ -128,3 +134,40 @@ def test_the_examples_behind_the_menus_work(start_server):
     for body in examples("/at", "put").values():
         reply = ok(http.put(url("conv1", "/at?index=0,0,0,0"), json=body))
         assert reply.json()["value"] == body["value"]
+
+
+def open_for(page, operation_id, **fields):
+    block = route(page, operation_id)
+    for field, text in fields.items():
+        block.locator(f"[data-param-name={field}] input").fill(text)
+    return block
+
+
+def test_numbers_stay_on_one_line_and_downloads_have_a_name(visit, server, name):
+    odd = f'{name}/é "x";%2F'
+    array = np.tile([-0.546875, -1e-7, -12.5], 100)[None]
+    load(server.http, odd, array)
+    page = visit(server, "/docs")
+    page.set_viewport_size({"width": 700, "height": 900})
+    block = open_for(page, "read", name=odd, c="")
+    assert "%2F" not in block.locator("[data-param-name=name] .renderedMarkdown").inner_text()
+    assert execute(block) == 200
+    assert json.loads(answer(block))["values"] == array.tolist()
+    assert max(map(len, answer(block).splitlines())) <= 101
+    broken = """code => [...code.querySelectorAll('span')].filter(span =>
+        /^-?[\\d.e-]+$/.test(span.textContent) && span.getClientRects().length > 1).length"""
+    assert block.locator(".live-responses-table .highlight-code code").evaluate(broken) == 0
+
+    block.locator("[data-param-name=format] select").select_option("npy")
+    assert execute(block) == 200
+    saved_as = block.get_by_role("link", name="Download file").get_attribute("download")
+    assert saved_as == odd.replace("/", "_") + ".npy"
+
+
+def test_the_picture_of_a_vector_can_be_seen(visit, server, name):
+    load(server.http, name, np.arange(1000.0)[None])
+    block = open_for(visit(server, "/docs"), "image", name=name)
+    assert execute(block) == 200
+    picture = block.locator(".live-responses-table img")
+    expect(picture).to_have_js_property("naturalWidth", 1000)
+    assert picture.bounding_box()["height"] >= 40

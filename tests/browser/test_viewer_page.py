@@ -1,31 +1,14 @@
-"""The list, loading, the URL, the token and errors."""
+"""Names, the URL, the token, messages and the first visit."""
+
+import subprocess
+import sys
 
 import numpy as np
 from playwright.sync_api import expect
 
-from tests.browser.viewer import drop, figure, go, link, place, readout, settle, url_state
-from tests.support.api import assert_same, counting, fetch, load, npy, npz, ok
-from tests.support.server import wait_until
-
-
-def test_ten_thousand_tensors_are_searched_and_scrolled(visit, start_server):
-    server = start_server()
-    members = {f"block{count}/out": np.full(2, count) for count in range(10_000)}
-    ok(server.http.post("/v1/load", content=npz(**members)))
-    page = visit(server, "/")
-    rows = page.locator("#tensors a .name")
-    expect(page.locator("#count")).to_have_text("10,000 tensors")
-    page.locator("#tensors").evaluate("list => { list.scrollTop = list.scrollHeight }")
-    expect(rows.last).to_have_text("block9999/out")
-    assert rows.count() < 50
-
-    page.keyboard.press("/")
-    page.keyboard.type("OUT k999")
-    expect(page.locator("#count")).to_have_text("11 of 10,000 tensors")
-    page.keyboard.press("Enter")
-    expect(readout(page)).to_have_text("999")
-    page.keyboard.press("ArrowDown")
-    expect(readout(page)).to_have_text("9990")
+from tests.browser.viewer import drop, edit_url, figure, go, link, place, readout, settle, url_state
+from tests.support.api import assert_same, fetch, load, register
+from tests.support.server import ROOT, wait_until
 
 
 def test_names_stay_text(visit, server, name):
@@ -44,40 +27,6 @@ def test_names_stay_text(visit, server, name):
     expect(page.locator("#name")).to_have_text(odd)
     expect(page.locator("img[src=x], b")).to_have_count(0)
     assert page.evaluate("sessionStorage.length") == 0
-
-
-def test_dropped_files_load(visit, server, name):
-    array = counting((1, 4, 5, 3))
-    page = visit(server, link(search=name))
-    dialog = page.locator("#load-dialog")
-    expect(page.locator("#welcome")).to_be_visible()
-    drop(page, **{f"{name}.npy": npy(array)})
-    dialog.get_by_label("Layout").fill("NHWC")
-    page.keyboard.press("Enter")
-    expect(page.locator("#facts")).to_contain_text("n 1 × h 4 × w 5 × c 3")
-    assert_same(fetch(server.http, name), array)
-    page.locator("#search").fill(name)
-    expect(page.locator("#tensors a")).to_have_count(1)
-
-    drop(page, **{f"{name}.npy": npy(np.arange(3))})
-    expect(dialog.locator(".warning")).to_have_text(f"This overwrites {name}.")
-    dialog.get_by_role("button", name="Load").click()
-    expect(dialog.locator(".problem")).to_contain_text(f"{name}.npy was not loaded")
-    dialog.get_by_text("More").click()
-    dialog.get_by_label("Register anew").check()
-    dialog.get_by_role("button", name="Load").click()
-    expect(page.locator("#facts")).to_contain_text("int64")
-
-    archive = npz(weight=array, labels=np.array(["cat"]))
-    files = {"model.npz": archive, "bias.npy": npy(array[0, 0, 0])}
-    page.locator("#file").set_input_files(
-        [{"name": key, "mimeType": "", "buffer": content} for key, content in files.items()]
-    )
-    dialog.get_by_label("Prefix").fill(f"{name}/")
-    dialog.get_by_role("button", name="Load").click()
-    expect(dialog.locator(".problem")).to_contain_text("Passed over labels")
-    expect(page.locator("#name")).to_have_text(f"{name}/weight")
-    assert_same(fetch(server.http, f"{name}/bias"), array[0, 0, 0])
 
 
 def test_the_url_holds_the_view(visit, server, name):
@@ -146,3 +95,68 @@ def test_it_asks_for_the_token_and_outlasts_a_lost_connection(visit, start_serve
     linked = visit(server, "/#token=right+token&name=empty")
     expect(linked.locator("#notice")).to_contain_text("no elements")
     assert "token" not in linked.url
+
+
+def test_the_token_dialog_says_where_this_token_is(visit, start_server, shm_path):
+    given = visit(start_server(token="given"), "/").locator("#token-dialog")
+    expect(given.get_by_text("was started with")).to_be_visible()
+    expect(given.get_by_text("tensorside token")).to_be_hidden()
+
+    server = start_server("--read-token", "reader", data_dir=shm_path / "other")
+    made = visit(server, "/").locator("#token-dialog")
+    expect(made.get_by_text("tensorside token")).to_be_visible()
+
+
+def test_a_token_pasted_with_curly_quotes_works(visit, start_server):
+    server = start_server(token="s3cret")
+    load(server.http, "conv1", np.array([4.0]))
+    expect(readout(visit(server, "/#name=conv1&token=“s3cret”"))).to_have_text("4")
+
+    page = visit(server, "/#name=conv1&token=s3→cret")
+    expect(page.locator("#token-dialog .problem")).to_be_visible()
+    expect(page.get_by_text("does not answer")).to_have_count(0)
+    page.get_by_label("Token").fill(" “s3cret” ")
+    page.keyboard.press("Enter")
+    expect(readout(page)).to_have_text("4")
+
+
+def test_a_read_token_sees_everything_and_no_way_to_write(visit, start_server):
+    server = start_server("--read-token", "reader", token="writer")
+    page = visit(server, "/#token=reader")
+    expect(page.get_by_text("Nothing is loaded yet.")).to_be_visible()
+    drop(page, **{"x.npy": b""})
+    for hidden in ("#choose", "#first-steps", "#how-to-drop", "#load-dialog"):
+        expect(page.locator(hidden)).to_be_hidden()
+
+    for tensor in ("a/x", "b/x"):
+        load(server.http, tensor, np.ones(3))
+    edit_url(page, prefix="a/", against="b/")
+    expect(figure(page, "the runs")).to_have_text("are close")
+    expect(page.locator("#load-dialog")).to_be_hidden()
+
+
+def test_an_empty_service_offers_the_sample_and_lines_that_work(visit, start_server, tmp_path):
+    server = start_server()
+    page = visit(server, "/")
+    curl, python = (page.locator(f"#{kind}-lines").inner_text() for kind in ("curl", "python"))
+    page.get_by_role("button", name="Load the sample").click()
+    expect(readout(page)).to_have_text("0.25")
+    assert_same(fetch(server.http, "conv1"), np.load(ROOT / "examples/conv1.npy"))
+
+    def output_of(*command):
+        return subprocess.check_output(command, cwd=tmp_path, text=True, stderr=subprocess.DEVNULL)
+
+    assert output_of("sh", "-ec", curl).endswith('{"value":0.25,"version":2}')
+    assert float(output_of(sys.executable, "-c", python)) == fetch(server.http, "frame")[0, 2, 3, 4]
+
+
+def test_messages_use_the_words_of_the_page(page, http, name):
+    edit_url(page, name=name)
+    expect(page.locator("#notice")).to_contain_text(name)
+    expect(page.locator("#notice")).not_to_contain_text("GET")
+
+    register(http, name, dtype="float32", shape=[4, 4], fill=1)
+    go(page, name=name, low=5, high=2)
+    expect(page.locator("#plane .problem")).to_have_text(
+        "the scale's low end 5.0 lies above its high end 2.0; swap them"
+    )

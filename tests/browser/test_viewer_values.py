@@ -15,6 +15,7 @@ from tests.browser.viewer import (
     go,
     link,
     middle_of,
+    pixels_of,
     place,
     point_at,
     readout,
@@ -115,7 +116,7 @@ def test_summary_histogram_and_jumps(page, http, name):
     figure(page, "max").click()
     expect(place(page)).to_have_text("n=1 c=4 h=17 w=22")
     expect(readout(page)).to_have_text("50")
-    expect(page.locator("#sheet footer")).to_have_text("NaN or ∞ in 0 · All zeros: 2")
+    expect(page.locator("#sheet footer")).to_have_text("At n=1 · NaN or ∞ in 0 · All zeros: 2")
 
     page.keyboard.press("ArrowLeft")
     page.keyboard.press("PageDown")
@@ -257,12 +258,13 @@ def test_a_value_that_is_newer_than_the_picture_says_so(visit, server, name):
     held = []
     page.route("**/image?*", lambda route: held.append(route))
     load(server.http, name, np.full((200, 200), 2.0))
+    expect(readout(page)).to_have_text("2")
     assert point_at(page, 400, 400)[1] == ["2"]
     expect(page.locator("#tooltip .warning")).to_have_text("This is v2; the picture is v1.")
-    expect(page.locator("#plane .version.differs")).to_have_text("v1")
+    expect(page.locator("#plane .version.differs")).to_contain_text("v1")
 
     wait_until(lambda: page.evaluate("1") and held)
-    held[0].continue_()
+    page.unroute("**/image?*")  # which lets the held requests go on
     expect(page.locator("#plane .version")).to_have_text("v2")
     expect(page.locator("#tooltip .warning")).to_have_count(0)
 
@@ -275,7 +277,9 @@ def test_an_answer_from_a_tensor_that_took_the_name_is_not_shown(visit, server, 
     page.evaluate(
         """() => new MutationObserver(() => {
             (window.seen ??= []).push(document.querySelector('#readout').textContent);
-        }).observe(document.querySelector('#readout'), {childList: true})"""
+        }).observe(document.querySelector('#readout'), {
+            childList: true, characterData: true, subtree: true
+        })"""
     )
 
     def replace_first(route):
@@ -298,3 +302,76 @@ def test_keys_within_one_frame_all_count(page, http, name):
             key => canvas.dispatchEvent(new KeyboardEvent("keydown", { key })))"""
     )
     expect(place(page)).to_have_text("n=0 c=1 h=2 w=1")
+
+
+def test_a_vector_is_a_line_with_its_top_values(page, http, name):
+    array = np.zeros((3, 100_000), np.float32)
+    array[1, [75_000, 20]], array[1, 25_000] = [8, 4], np.nan
+    load(http, name, array)
+    go(page, name=name, at="1,0")
+    page.get_by_label("rows").select_option("just one")
+    top = page.locator("#top-values button")
+    expect(top.nth(1)).to_have_text("[1, 20]4")
+    settle(page)
+    box = page.locator("#heat-map").bounding_box()
+    assert middle_of(page, "#heat-map", NAN_COLOUR)[1] / box["width"] == pytest.approx(0.25, 0.05)
+    line = pixels_of(page, "#heat-map", (27, 118, 131))
+    spike = line[(line[:, 0] < box["height"] / 3) & (line[:, 1] > 50)]
+    assert len(spike) and spike[:, 1] / box["width"] == pytest.approx(0.75, 0.05)
+    top.first.click()
+    expect(place(page)).to_have_text("[1, 75000]")
+    expect(readout(page)).to_have_text("8")
+
+
+def test_any_index_can_be_typed(page, http, name):
+    array = shuffled((2, 3, 40, 50))
+    load(http, name, array, layout="NCHW")
+    go(page, name=name)
+    field = page.get_by_label("Go to index")
+    for text, index in [("[1, 2, 30, -1]", (1, 2, 30, 49)), ("W = 7, n=0", (0, 2, 30, 7))]:
+        field.fill(text)
+        field.press("Enter")
+        expect(place(page)).to_have_text("n={} c={} h={} w={}".format(*index))
+        expect(readout(page)).to_have_text(f"{array[index]:g}")
+    field.fill("h=40")
+    field.press("Enter")
+    expect(field).to_have_js_property(
+        "validationMessage", "40 is not on h, which runs from 0 to 39."
+    )
+
+
+def test_a_percentile_scale_shows_the_rest_beside_an_outlier(page, http, name):
+    array = np.random.default_rng(0).uniform(-7, 7, (1, 16, 3072)).astype(np.float32)
+    array[0, 0, 447], array[0, 5, 2000] = 1750, np.nan
+    load(http, name, array)
+    go(page, name=name)
+    expect(page.locator("#high")).to_have_value("1750")
+    page.get_by_role("button", name="99%").click()
+    expect(page.locator("#high")).not_to_have_value("1750")
+    ends = [float(page.locator(end).input_value()) for end in ("#low", "#high")]
+    assert ends == pytest.approx(np.nanpercentile(array, [1, 99]), 0.01)
+
+    settle(page)  # only its columns shrink, so the NaN is drawn in its own row alone
+    rows, columns = pixels_of(page, "#heat-map", NAN_COLOUR).T
+    assert {point_at(page, y, columns[0])[0][1] for y in (min(rows) + 1, max(rows) - 1)} == {5}
+
+
+def test_dead_channels_are_of_one_batch_item_and_all_can_be_opened(page, http, name):
+    array = np.ones((2, 48, 4, 4), np.float32)
+    dead = [1, 5, 9, 17, 23, 30, 33, 40, 47]
+    array[1, dead] = 0
+    load(http, name, array, layout="NCHW")
+    go(page, name=name, at="1")
+    footer = page.locator("#sheet footer")
+    expect(footer).to_have_text("At n=1 · All zeros: 1, 5, 9, 17 and 5 more")
+    footer.get_by_role("button", name="5 more").click()
+    expect(page.locator(".suspects button")).to_have_text(list(map(str, dead)))
+    page.locator(".suspects button").last.click()
+    expect(place(page)).to_have_text("n=1 c=47 h=0 w=0")
+
+
+def test_integers_are_compared_exactly_unless_told_otherwise(page, http, name):
+    load(http, name, np.arange(10**6, 10**6 + 4))
+    load(http, f"{name}/ids", np.arange(10**6, 10**6 + 4) + 1)
+    go(page, name=name, **{"with": f"{name}/ids"})
+    expect(figure(page, f"against {name}/ids")).to_have_text("differs")

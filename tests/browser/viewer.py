@@ -6,6 +6,8 @@ from urllib.parse import parse_qsl, urlencode
 import numpy as np
 from playwright.sync_api import expect
 
+from tests.support.server import wait_until
+
 NAN_COLOUR = (255, 0, 255)
 
 _FRAMES = "() => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
@@ -28,9 +30,13 @@ def url_state(page):
     return dict(parse_qsl(page.evaluate("location.hash.slice(1)")))
 
 
-def go(page, **state):
-    """As if the URL had been edited."""
+def edit_url(page, **state):
     page.evaluate("hash => { location.hash = hash }", link(**state)[1:])
+
+
+def go(page, **state):
+    """Opens a tensor."""
+    edit_url(page, **state)
     page.mouse.move(0, 0)
     expect(page.locator("#name")).to_have_text(state["name"])
     settle(page)
@@ -45,7 +51,7 @@ def settle(page):
 
 def figure(page, label):
     return (
-        page.locator(".figures > *")
+        page.locator(".figures > :visible")
         .filter(has=page.get_by_text(label, exact=True))
         .locator("strong")
     )
@@ -99,3 +105,23 @@ def drop(page, **files):
         [[name, list(content)] for name, content in files.items()],
     )
     page.dispatch_event("main", "drop", {"dataTransfer": transfer})
+
+
+def drop_from_disk(page, *paths):
+    """As a file manager does, so that folders come as folders."""
+    session = page.context.new_cdp_session(page)
+    data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": kind, "x": 700, "y": 60, "data": data})
+
+
+def hold(page, pattern, times=None):
+    """Such requests are never answered. Gives the list of them."""
+    held = []
+    page.route(pattern, lambda route: held.append(route), times=times)
+    return held
+
+
+def wait_in(page, condition):
+    """Playwright calls a test's handlers only while the test is calling Playwright."""
+    return wait_until(lambda: page.evaluate("1") and condition(), 10)

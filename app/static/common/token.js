@@ -1,8 +1,9 @@
 // The token lasts as long as the browser's tab, and Swagger UI and the viewer share it.
 const KEY = "tensorside-token";
+const PASTED_WITH = /^[\s“”‘’„«»]+|[\s“”‘’„«»]+$/g; // chats and word processors add these
 
 export const savedToken = () => sessionStorage.getItem(KEY);
-export const saveToken = (token) => sessionStorage.setItem(KEY, token.trim());
+export const saveToken = (token) => sessionStorage.setItem(KEY, token.replace(PASTED_WITH, ""));
 export const forgetToken = () => sessionStorage.removeItem(KEY);
 
 /** Moves a `token=…` out of the URL's fragment, which a browser never sends, and saves it. */

@@ -21,7 +21,7 @@ const exactAnswers = {
         );
         return React.createElement(
           "div",
-          null,
+          { className: /problem/.test(props.contentType) ? "" : "numbers" },
           React.createElement("h5", null, "Response body"),
           body,
         );

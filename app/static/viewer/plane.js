@@ -1,13 +1,19 @@
 // Which two axes are drawn, where the cursor is, and how to ask the service for such elements.
 // A cell is [row, column]; a region is [[first row, end], [first column, end]].
 
+const THIN = 8;
+
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 export const covers = (region, cell) =>
   region.every(([start, end], side) => start <= cell[side] && cell[side] < end);
 
+export const isThin = (lengths, side) => lengths[1 - side] > THIN * lengths[side];
+
+export const NO_ROWS = "none";
+
 export class Plane {
-  /** `chosen` is text from the URL: whatever of it does not suit the tensor is passed over. */
+  /** `chosen` is text from the URL: whatever of it does not suit the tensor is ignored. */
   constructor(tensor, other, chosen) {
     const { shape, layout } = tensor;
     const all = [...shape.keys()];
@@ -18,10 +24,12 @@ export class Plane {
     const asked = [chosen.rows, chosen.columns].map((text) =>
       all.find((axis) => String(axis) === text),
     );
-    const usable = !asked.includes(undefined) && asked[0] !== asked[1];
-    /** The axes of the rows and the columns; below rank 2, undefined for those that lack. */
+    const hasRows = asked[0] !== undefined || chosen.rows === NO_ROWS;
+    const usable = hasRows && asked[1] !== undefined && asked[0] !== asked[1];
+    /** The axes of the rows and the columns; undefined for those that lack. */
     this.axes = usable ? asked : usualAxes(shape, layout);
     this.lengths = this.axes.map((axis) => shape[axis] ?? 1);
+    this.isVector = this.lengths[0] === 1 && this.lengths[1] > 1;
     this.transposed = this.axes[0] > this.axes[1];
     this.pickers = all.filter((axis) => !this.axes.includes(axis) && shape[axis] > 1);
     this.channelAxis =
@@ -50,6 +58,29 @@ export class Plane {
   spell(index) {
     if (!this.named) return `[${index.join(", ")}]`;
     return index.map((position, axis) => `${this.labels[axis]}=${position}`).join(" ");
+  }
+
+  /** The index that is typed as `spell` writes it, or loosely so. Axes that are not named stay. */
+  parse(text) {
+    const items =
+      text
+        .toLowerCase()
+        .replaceAll(/\s*=\s*/g, "=")
+        .match(/[^\s,()[\]]+/g) ?? [];
+    const named = items.every((item) => item.includes("="));
+    if (!named && items.length !== this.shape.length)
+      throw new Error(`Type a position for each axis, as in ${this.spell(this.index)}.`);
+    const index = [...this.index];
+    items.forEach((item, at) => {
+      const [label, position] = named ? item.split("=") : [this.labels[at], item];
+      const axis = this.labels.indexOf(label);
+      const length = this.shape[axis];
+      if (axis < 0) throw new Error(`This tensor has no axis ${label}.`);
+      if (!/^-?\d+$/.test(position) || position >= length || position < -length)
+        throw new Error(`${position} is not on ${label}, which runs from 0 to ${length - 1}.`);
+      index[axis] = (Number(position) + length) % length;
+    });
+    return index;
   }
 
   /** The query parameters for a region; with `channels`, for that span of the channel axis. */

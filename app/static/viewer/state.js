@@ -3,7 +3,7 @@ import { takeLinkedToken } from "../common/token.js";
 import { redraw } from "./redraw.js";
 
 const SETTLE_MS = 150; // browsers limit how often the URL may change
-const OF_ONE_TENSOR = { at: "", rows: "", columns: "", zoom: "", low: "", high: "" };
+const OF_ONE_TENSOR = ["name", "with", "at", "rows", "columns", "zoom", "low", "high"];
 
 let fields;
 let writing;
@@ -18,15 +18,23 @@ export function change(changes) {
   redraw();
 }
 
-/** Opens a tensor, as a new step in the browser's history. */
-export function open(name, changes = {}) {
+/** Opens a tensor, or with no `name` a run, as a new step in the browser's history. */
+export function open(changes) {
   write();
-  fields = changed({ ...OF_ONE_TENSOR, name, ...changes });
+  fields = changed({ ...Object.fromEntries(OF_ONE_TENSOR.map((key) => [key, ""])), ...changes });
   history.pushState(null, "", fragment(fields));
   redraw();
 }
 
-export const linkTo = (name) => fragment(new URLSearchParams({ name }));
+/** The properties of a link that opens that. In this tab, `changes()` says what to open. */
+export function linkTo(target, changes = () => target) {
+  const onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    open(changes());
+  };
+  return { href: fragment(withoutDefaults(target)), onclick };
+}
 
 /** A number from the URL or a field, if it is one. */
 export function finite(text) {
@@ -34,8 +42,11 @@ export function finite(text) {
 }
 
 function changed(changes) {
-  const all = Object.entries({ ...Object.fromEntries(fields), ...changes });
-  return new URLSearchParams(all.filter(([, value]) => value !== ""));
+  return withoutDefaults({ ...Object.fromEntries(fields), ...changes });
+}
+
+function withoutDefaults(all) {
+  return new URLSearchParams(Object.entries(all).filter(([, value]) => value !== ""));
 }
 
 function fragment(parameters) {

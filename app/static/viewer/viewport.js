@@ -1,10 +1,11 @@
 // The heat map's geometry: between cells and points on the canvas, both given as [down, across].
-import { clamp } from "./plane.js";
+import { clamp, isThin } from "./plane.js";
 import { finite } from "./state.js";
 
 const LARGEST_CELL = 96;
-const THINNEST_PLANE = 56; // a vector is stretched, so that it can be seen and pointed at
+const STRETCHED_CELL = 28; // a thin plane is stretched, so that it can be seen and pointed at
 const MARGIN = 8;
+const LINE_SAMPLES = 4; // to a pixel, so that a line reaches both its highs and its lows
 const TILE_PIXELS = 256;
 const WHOLE_PIXELS = 1 << 20; // a picture this small is fetched whole, and panning asks for nothing
 
@@ -19,9 +20,12 @@ export class Viewport {
     this.most = LARGEST_CELL / fitting;
     this.magnification = clamp(magnification, 1, this.most);
     this.cellPixels = fitting * this.magnification;
-    this.scales = lengths.map((length, side) =>
-      Math.max(this.cellPixels, Math.min(THINNEST_PLANE, room[side]) / length),
-    );
+    this.scales = lengths.map((length, side) => {
+      const stretched = Math.min(STRETCHED_CELL, room[side] / 2 / length);
+      return Math.max(this.cellPixels, isThin(lengths, side) ? stretched : 0);
+    });
+    this.isLine = lengths[0] === 1 && lengths[1] > 1;
+    if (this.isLine) this.scales[0] = room[0];
     this.centre = lengths.map((length, side) => {
       const half = Math.min(room[side] / this.scales[side], length) / 2;
       return clamp(centre[side] ?? length / 2, half, length - half);
@@ -76,8 +80,8 @@ export class Viewport {
    * the shrinking, since it keeps spikes and NaNs, which a canvas would drop.
    */
   needs() {
-    const shrink =
-      2 ** Math.max(0, Math.ceil(-Math.log2(this.cellPixels * devicePixelRatio * 0.99)));
+    const samples = this.isLine ? LINE_SAMPLES : devicePixelRatio;
+    const shrink = 2 ** Math.max(0, Math.ceil(-Math.log2(this.cellPixels * samples * 0.99)));
     const whole = this.lengths[0] * this.lengths[1] <= WHOLE_PIXELS * shrink ** 2;
     const step = TILE_PIXELS * shrink;
     const [first, last] = [this.placeOf([0, 0]), this.placeOf(this.size)];

@@ -1,13 +1,21 @@
 // The colours that the service draws with, for the colour bar and the numbers.
 import { clamp } from "../plane.js";
-import { request } from "./api.js";
+import { requestJson } from "./api.js";
+import { outcome, Repeat } from "./repeat.js";
 
-/** Empty until `readColours` has succeeded. */
+const RETRY_MS = 1000;
+
+/** Empty until they have been read. */
 export const colours = { scales: {} };
 
-export async function readColours() {
-  Object.assign(colours, await (await request("v1/colormaps")).json());
-}
+const read = new AbortController();
+new Repeat(async (options) => {
+  // A failure needs no words of its own: `status` meets the same one, and the page shows that.
+  const [found] = await outcome(requestJson("v1/colormaps", {}, options()));
+  Object.assign(colours, found);
+  if (found) read.abort();
+  return RETRY_MS;
+}, read.signal);
 
 export function colourOf(number, [low, high], colormap) {
   if (Number.isNaN(number)) return colours.nan;

@@ -1,18 +1,62 @@
 import { redraw } from "../redraw.js";
 
-/** Work that is slow is repeated less often, so that an open page leaves the service free. */
-const REST_PER_WORK = 10;
+const LEAST_PATIENCE_MS = 2000;
+const MOST_PATIENCE_MS = 30_000;
 
 /** Runs `work` now, and again after each rest. Like all drawing, that stops in a hidden tab. */
-export async function repeat(work, leastRestMs, signal) {
-  while (!signal?.aborted) {
-    const started = performance.now();
-    await work();
-    redraw();
-    const rest = Math.max(
-      leastRestMs,
-      Math.min(30_000, REST_PER_WORK * (performance.now() - started)),
-    );
-    await new Promise((resume) => setTimeout(() => requestAnimationFrame(resume), rest));
+export class Repeat {
+  /** From when a request was given up as hung, until the work is next done. */
+  overdue = false;
+  #patienceMs = LEAST_PATIENCE_MS;
+  #woken;
+
+  /** `work(options)` gives the rest in ms. `options()` gives those of its next request. */
+  constructor(work, signal = new AbortController().signal) {
+    this.#run(work, signal);
+  }
+
+  /** Ends the rest; or the next one, if the work is under way. */
+  wake() {
+    this.#woken.resolve();
+  }
+
+  async #run(work, signal) {
+    const options = () => ({
+      signal: AbortSignal.any([signal, AbortSignal.timeout(this.#patienceMs)]),
+    });
+    while (!signal.aborted) {
+      const { resolve, promise } = (this.#woken = Promise.withResolvers());
+      const started = performance.now();
+      try {
+        setTimeout(resolve, await work(options));
+        this.#setPatience(2 * (performance.now() - started));
+        this.overdue = false;
+      } catch (error) {
+        if (!wasGivenUp(error)) reportError(error);
+        // The service may be slow rather than the request lost, so the next try gets longer.
+        this.#setPatience(2 * this.#patienceMs);
+        this.overdue = true;
+        resolve();
+      }
+      redraw();
+      await promise;
+      await new Promise(requestAnimationFrame);
+    }
+  }
+
+  #setPatience(ms) {
+    this.#patienceMs = Math.ceil(Math.min(Math.max(ms, LEAST_PATIENCE_MS), MOST_PATIENCE_MS));
+  }
+}
+
+const wasGivenUp = (error) => ["TimeoutError", "AbortError"].includes(error.name);
+
+/** Gives [result, null] or [null, problem]. A request that was given up is left to `Repeat`. */
+export async function outcome(promise) {
+  try {
+    return [await promise, null];
+  } catch (problem) {
+    if (wasGivenUp(problem)) throw problem;
+    return [null, problem];
   }
 }

@@ -1,11 +1,11 @@
 // The open tensor and the one it is compared with: follows their versions, and keeps the answers.
 import { redraw } from "../redraw.js";
 import { describe } from "./api.js";
-import { repeat } from "./repeat.js";
+import { onChange } from "./events.js";
+import { outcome, Repeat } from "./repeat.js";
+import { Slot } from "./slot.js";
 
-const POLL_MS = 500;
-const RETRY_MS = 3000;
-const REST_PER_READ = 3; // reads hold a lock, which writers need too
+const CHECK_MS = 1500; // events can be held up on the way, and none tells of a torn tensor
 
 export class Subject {
   tensor = null;
@@ -13,72 +13,92 @@ export class Subject {
   problem = null;
   otherProblem = null;
   #slots = new Map();
+  #heard = new Map(); // each side's last change, until a check that began later has ended
   #stop = new AbortController();
+  #checks;
 
   constructor(name, otherName) {
     this.name = name;
     this.otherName = otherName;
-    repeat(() => this.#poll(), POLL_MS, this.#stop.signal);
+    this.#checks = new Repeat((options) => this.#check(options), this.#stop.signal);
+    onChange((change) => this.#hear(change), this.#stop.signal);
   }
 
   close() {
     this.#stop.abort();
   }
 
+  get overdue() {
+    return this.#checks.overdue;
+  }
+
+  /** Whether a side is known to have been replaced or deleted since it was described. */
+  get superseded() {
+    return [this.tensor, this.other].filter(Boolean).some(({ name, id }) => {
+      const change = this.#heard.get(name);
+      return change && (change.id > id || (change.id === id && change.deleted));
+    });
+  }
+
   /**
-   * What is known of a question, as {answer, problem, earlier}; it is asked, or asked again, if need
-   * be. A slot has one request under way at a time. `earlier` answers the slot's previous `key`.
-   * `ask(options)` gives an object with the `version` it was read at; `paired` if it reads both sides.
+   * As `Slot.want`. `ask(options)` gives an object with the `version` it was read at, and sends
+   * `if_id`, since an index means another element in another tensor. `paired` if it reads both sides.
    */
   want(slotName, key, paired, ask) {
     const sides = paired ? [this.tensor, this.other] : [this.tensor];
-    const versions = sides.map((side) => side.version).join();
-    if (!this.#slots.has(slotName)) this.#slots.set(slotName, {});
-    const slot = this.#slots.get(slotName);
-    const same = slot.key === key;
-    const due = (slot.problem || slot.versions !== versions) && performance.now() >= slot.restUntil;
-    if (!slot.busy && (!same || due)) this.#ask(slot, { key, versions }, sides, ask);
-    return same ? { answer: slot.answer, problem: slot.problem } : { earlier: slot.answer };
+    if (!this.#slots.has(slotName)) this.#slots.set(slotName, new Slot(this.#stop.signal));
+    const identity = sides.map((side) => side.id).join();
+    const version = sides.map((side) => `${side.version} ${side.state}`).join();
+    return this.#slots
+      .get(slotName)
+      .want({ key, identity, version }, (options) => this.#ask(sides, ask, options));
   }
 
-  async #ask(slot, question, sides, ask) {
-    const started = performance.now();
-    const options = { signal: this.#stop.signal };
-    slot.busy = true;
+  async #ask([tensor, other], ask, options) {
     try {
       const answer = await ask(options);
-      // An answer names only its version, and a name that is registered anew starts again at 1.
-      const after = await Promise.all(sides.map((side) => describe(side.name, options)));
-      if (after.some((side, at) => side.id !== sides[at].id)) return await this.#poll();
-      const [, other] = sides;
-      if (other) answer.otherVersions = [other.version, after[1].version];
-      const restUntil = performance.now() + REST_PER_READ * (performance.now() - started);
-      Object.assign(slot, question, { answer, problem: null, restUntil });
+      this.#hear({ name: tensor.name, id: tensor.id, version: answer.version });
+      if (!other) return answer;
+      // An answer names only our side's version.
+      const after = await describe(other.name, options, other.id);
+      return { ...answer, otherVersions: [other.version, after.version] };
     } catch (problem) {
-      Object.assign(slot, question, {
-        answer: null,
-        problem,
-        restUntil: performance.now() + RETRY_MS,
-      });
-    } finally {
-      slot.busy = false;
-      redraw();
+      if (["conflict", "not_found"].includes(problem.code)) this.#checks.wake();
+      throw problem;
     }
   }
 
-  async #poll() {
-    const look = (name) =>
-      describe(name, { signal: this.#stop.signal }).then(
-        (found) => [found, null],
-        (problem) => [null, problem],
-      );
-    const [ours, theirs] = await Promise.all([
-      look(this.name),
-      this.otherName ? look(this.otherName) : [null, null],
-    ]);
-    if (ours[0]?.id !== this.tensor?.id || theirs[0]?.id !== this.other?.id)
-      this.#slots = new Map();
+  #hear(change) {
+    if (change.name !== this.name && change.name !== this.otherName) return;
+    const last = this.#heard.get(change.name);
+    const known = last?.id === change.id && (last.deleted || last.version >= change.version);
+    if (last?.id > change.id || (known && !change.deleted)) return;
+    this.#heard.set(change.name, change);
+    this.#catchUp();
+    const side = change.name === this.name ? this.tensor : this.other;
+    if (side?.id !== change.id || change.deleted) this.#checks.wake();
+    redraw();
+  }
+
+  /** A descriptor may be older than a change that has overtaken it. */
+  #catchUp() {
+    [this.tensor, this.other] = [this.tensor, this.other].map((side) => {
+      const change = this.#heard.get(side?.name);
+      const newer = side && change?.id === side.id && change.version > (side.version ?? Infinity);
+      return newer ? { ...side, version: change.version, state: "ready" } : side;
+    });
+  }
+
+  async #check(options) {
+    const heardBefore = [...this.#heard.values()];
+    const look = (name) => (name ? outcome(describe(name, options())) : [null, null]);
+    const [ours, theirs] = await Promise.all([look(this.name), look(this.otherName)]);
     [this.tensor, this.problem] = ours;
     [this.other, this.otherProblem] = theirs;
+    if (!this.tensor) this.#slots.clear();
+    for (const change of heardBefore)
+      if (this.#heard.get(change.name) === change) this.#heard.delete(change.name);
+    this.#catchUp();
+    return CHECK_MS;
   }
 }

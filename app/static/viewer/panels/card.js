@@ -1,13 +1,37 @@
 // What every card shows: the version that it was drawn from, or why it shows nothing.
 import { $, say } from "../dom.js";
 
-export function showStatus(card, { tensor, other }, { answer, problem }) {
-  const tag = $(".version", card);
+const OUT_OF_DATE = "out of date";
+
+/** Gives false if the card is to keep what it shows, until the new tensor's answer is here. */
+export function showStatus(card, { subject, tensor, other }, { answer, problem, late, replaced }) {
+  if (replaced) return markReplaced(card);
   const behind =
     answer &&
-    (answer.version !== tensor.version ||
+    (subject.superseded ||
+      answer.version !== tensor.version ||
       answer.otherVersions?.some((version) => version !== other.version));
-  say(tag, answer && versionText(answer));
+  const text = answer && versionText(answer) + (behind && late ? `, ${OUT_OF_DATE}` : "");
+  show(card, text, behind, { answer, problem });
+  return true;
+}
+
+/** A run has no one version. */
+export function showRunStatus(card, result) {
+  const behind = result.answer && result.behind;
+  show(card, behind && (result.late ? OUT_OF_DATE : "updating…"), behind, result);
+}
+
+export function markReplaced(card) {
+  const tag = $(".version", card);
+  say(tag, OUT_OF_DATE);
+  tag.classList.add("differs");
+  return false;
+}
+
+function show(card, text, behind, { answer, problem }) {
+  const tag = $(".version", card);
+  say(tag, text);
   tag.classList.toggle("differs", Boolean(behind));
   say($(".problem", card), problem?.message);
   card.ariaBusy = String(!answer && !problem);
@@ -20,5 +44,5 @@ export function versionText({ version, otherVersions }) {
     : `v${version}`;
 }
 
-export const shrinkText = ({ shrink }) =>
-  shrink > 1 ? `extremes of ${shrink}×${shrink} blocks` : "";
+export const shrinkText = ({ shrink, rowShrink }) =>
+  shrink > 1 ? `extremes of ${rowShrink}×${shrink} blocks` : "";

@@ -5,6 +5,8 @@ import { $, element, fill, setField } from "../dom.js";
 import { change, finite, state } from "../state.js";
 import { marks } from "../values.js";
 
+const PERCENTILE = 99;
+
 const ends = [$("#low"), $("#high")];
 
 export function drawColourBar(scene, picture) {
@@ -27,7 +29,9 @@ export function drawColourBar(scene, picture) {
     setField(field, texts[end] ?? state[field.id]);
     field.style.width = `${Math.max(field.value.length, 7) + 2}ch`;
   });
-  $("#range-auto").ariaPressed = String(!state.low && !state.high);
+  $("#range-auto").ariaPressed = String(!state.low && !state.high && !scene.percentile);
+  $("#range-percentile").ariaPressed = String(Boolean(scene.percentile));
+  $("#colour-bar").classList.toggle("of-line", scene.plane.isVector);
   offerRange($("#range-whole"), wholeRange(scene));
   const reach = Math.max(-low, high);
   offerRange($("#range-symmetric"), scene.showsError ? [] : [-reach, reach]);
@@ -41,7 +45,7 @@ function wholeRange(scene) {
 
 function offerRange(button, [low, high]) {
   button.disabled = !(Number.isFinite(low) && Number.isFinite(high));
-  button.onclick = () => change({ low, high });
+  button.onclick = () => change({ low, high, percentile: "" });
 }
 
 function swatch(label, colour) {
@@ -51,5 +55,6 @@ function swatch(label, colour) {
 }
 
 for (const field of ends) field.onchange = () => change({ [field.id]: finite(field.value) ?? "" });
-$("#range-auto").onclick = () => change({ low: "", high: "" });
+$("#range-auto").onclick = () => change({ low: "", high: "", percentile: "" });
+$("#range-percentile").onclick = () => change({ low: "", high: "", percentile: PERCENTILE });
 $("#colormap").onchange = ({ target }) => change({ colormap: target.value });

@@ -1,4 +1,4 @@
-// The zoomable picture of one plane, with the cursor on it.
+// The zoomable picture of one plane or vector, with the cursor on it.
 import { picture as askForPicture } from "../data/questions.js";
 import { $, blankCanvas, outline, say } from "../dom.js";
 import { listenForGestures } from "../gestures.js";
@@ -7,6 +7,7 @@ import { redraw } from "../redraw.js";
 import { change, state } from "../state.js";
 import { Viewport } from "../viewport.js";
 import { showStatus, shrinkText, versionText } from "./card.js";
+import { drawLine } from "./line.js";
 import { paint } from "./paint.js";
 import { pick } from "./pickers.js";
 
@@ -24,16 +25,30 @@ const viewportAt = (zoom) =>
 const viewport = () => viewportAt(state.zoom);
 
 /** Gives the picture in front, if it is of this plane, and the cell and point under the pointer. */
-export function drawHeatMap(scene) {
+export function drawHeatMap(scene, topValues) {
   plane = scene.plane;
   const view = viewport();
-  const { layers, problem } = scene.undecided ? { layers: [] } : layersFor(scene, view);
+  const { layers, ...result } = scene.undecided ? { layers: [] } : layersFor(scene, view);
   const front = layers.at(-1);
   const picture = front?.meaning === scene.meaning ? front : undefined;
-  showStatus(card, scene, { answer: picture, problem });
+  if (!showStatus(card, scene, { ...result, answer: picture })) return { replaced: true };
   say($("#shrink"), picture && shrinkText(picture));
 
   const context = blankCanvas(canvas, canvas.clientWidth, canvas.clientHeight);
+  const cell = picture && pointer && cellAt(pointer);
+  if (!plane.isVector) {
+    drawLayers(context, view, layers);
+    if (cell) mark(context, view, cell, "#fff8");
+    if (picture) mark(context, view, plane.cursor, "#fff");
+  } else if (front) {
+    const labels = !scene.showsError && picture && topValues?.version === picture.version;
+    const marked = { axis: plane.axes[1], cursor: plane.cursor[1], pointed: cell?.[1] };
+    drawLine(context, view, front, { ...marked, top: labels ? topValues.top : [] });
+  }
+  return { picture, pointed: cell ? { cell, point: pointer } : null };
+}
+
+function drawLayers(context, view, layers) {
   for (const layer of layers) {
     const cells = layer.region.map(([start, end]) => end - start);
     const corner = view.pointOf(layer.region.map(([start]) => start));
@@ -43,10 +58,6 @@ export function drawHeatMap(scene) {
       size: cells.map((count, side) => count * view.scales[side]),
     });
   }
-  const cell = picture && pointer && cellAt(pointer);
-  if (cell) mark(context, view, cell, "#fff8");
-  if (picture) mark(context, view, plane.cursor, "#fff");
-  return { picture, pointed: cell ? { cell, point: pointer } : null };
 }
 
 /** Takes the cursor to an index of the whole tensor, and zooms in until its element can be seen. */
@@ -69,20 +80,27 @@ function layersFor(scene, view) {
   const overview = askForPicture(scene, "overview", sized(far));
   if (!overview.answer) {
     // The last plane stays for a moment, dimmed and mute, so that a slider does not flicker.
-    const { earlier, problem } = overview;
-    return { layers: String(earlier?.region) === String(plane.whole) ? [earlier] : [], problem };
+    const { earlier } = overview;
+    return {
+      ...overview,
+      layers: String(earlier?.region) === String(plane.whole) ? [earlier] : [],
+    };
   }
-  if (near.shrink >= overview.answer.shrink) return { layers: [overview.answer] };
+  if (near.shrink >= overview.answer.shrink) return { ...overview, layers: [overview.answer] };
 
-  const { answer, earlier, problem } = askForPicture(scene, "detail", {
+  const { answer, earlier, problem, late } = askForPicture(scene, "detail", {
     ...sized(near),
     range: overview.answer.range,
   });
   const matches = (layer) => versionText(layer) === versionText(overview.answer);
-  if (answer) return { layers: matches(answer) ? [overview.answer, answer] : [answer] };
+  if (answer) return { layers: matches(answer) ? [overview.answer, answer] : [answer], late };
   const fits =
     earlier?.meaning === scene.meaning && matches(earlier) && earlier.shrink >= near.shrink;
-  return { layers: fits ? [overview.answer, earlier] : [overview.answer], problem };
+  return {
+    layers: fits ? [overview.answer, earlier] : [overview.answer],
+    problem,
+    late: overview.late,
+  };
 }
 
 function mark(context, view, cell, colour) {

@@ -9,7 +9,7 @@ const card = $("#histogram");
 export function drawHistogram(scene) {
   const result = statistics(scene);
   const histogram = result.answer?.min === null ? undefined : result.answer?.histogram;
-  showStatus(card, scene, result);
+  if (!showStatus(card, scene, result)) return;
   $("#logarithmic").checked = !state.linear;
   fill($(".bars", card), [histogram, state.linear], () => (histogram ? bars(histogram) : []));
   fill($("footer", card), [result.answer], () => {

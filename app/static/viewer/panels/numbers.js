@@ -6,7 +6,7 @@ import { clamp } from "../plane.js";
 import { change, state } from "../state.js";
 import { drawn, exact, rounded } from "../values.js";
 import { showStatus, versionText } from "./card.js";
-import { moveCursor } from "./heat-map.js";
+import { jumpTo, moveCursor } from "./heat-map.js";
 
 const ROWS_BESIDE_SHEET = 5;
 const ROWS_ALONE = 15;
@@ -18,12 +18,16 @@ const TOOLTIP_GAP = 16;
 const card = $("#numbers");
 const table = $("table", card);
 const tooltip = $("#tooltip");
+const indexField = $("#index");
+let plane;
 
 export function drawNumbers(scene, picture, pointed) {
   const focus = pointed?.cell ?? scene.plane.cursor;
   const result = scene.undecided ? {} : valuesAround(scene, focus);
   const values = result.answer?.at(focus) && result.answer;
-  showStatus(card, scene, { answer: values, problem: result.problem });
+  tooltip.hidden = !pointed || result.replaced;
+  plane = scene.plane;
+  if (!showStatus(card, scene, { ...result, answer: values })) return;
   $("#exact").checked = Boolean(state.exact);
 
   table.style.height = `${(rowCount(scene.plane) + 1) * ROW_PIXELS}px`; // also while it is empty
@@ -35,7 +39,6 @@ export function drawNumbers(scene, picture, pointed) {
     values ? grid(scene, values, focus, tint) : [],
   );
 
-  tooltip.hidden = !pointed;
   if (!pointed) return;
   const caveat = () =>
     element(
@@ -123,3 +126,14 @@ function placeTooltip([y, x]) {
 }
 
 $("#exact").onchange = ({ target }) => change({ exact: target.checked ? "1" : "" });
+indexField.oninput = () => indexField.setCustomValidity("");
+indexField.onkeydown = ({ key }) => {
+  if (key !== "Enter") return;
+  try {
+    jumpTo(plane.parse(indexField.value));
+    indexField.value = "";
+  } catch ({ message }) {
+    indexField.setCustomValidity(message);
+    indexField.reportValidity();
+  }
+};

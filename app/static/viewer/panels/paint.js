@@ -4,11 +4,11 @@
  */
 export function paint(
   context,
-  { bitmap, shrink, transposed },
+  { bitmap, shrink, rowShrink, transposed },
   { source = [0, 0], cells, corner, size },
 ) {
   const asDrawn = (pair) => (transposed ? pair : pair.toReversed());
-  const pixels = cells.map((count) => Math.ceil(count / shrink));
+  const pixels = [cells[0] / rowShrink, cells[1] / shrink].map(Math.ceil);
   context.save();
   if (transposed) context.transform(0, 1, 1, 0, 0, 0);
   context.drawImage(bitmap, ...[source, pixels, corner, size].flatMap(asDrawn));

@@ -1,6 +1,6 @@
 // Choosing the plane: its two axes, and a position on each of the others.
 import { $, element, fill, say, setField } from "../dom.js";
-import { clamp } from "../plane.js";
+import { clamp, NO_ROWS } from "../plane.js";
 import { change, state } from "../state.js";
 
 const axisMenus = [$("#rows"), $("#columns")];
@@ -8,16 +8,22 @@ let plane;
 
 export function drawPickers(scene) {
   plane = scene.plane;
-  say($("#plane-title"), scene.showsError ? "Absolute error" : "Heat map");
+  say(
+    $("#plane-title"),
+    scene.showsError ? "Absolute error" : plane.isVector ? "Values" : "Heat map",
+  );
   Object.assign($("#show"), { hidden: !scene.compared, value: state.show });
   axisMenus.forEach((menu, side) => {
     menu.parentElement.hidden = plane.shape.length < 2;
-    fill(menu, plane.labels, () =>
-      plane.labels.map((label, axis) => element("option", { value: axis }, label)),
-    );
-    menu.value = plane.axes[side];
+    fill(menu, plane.labels, () => [
+      ...plane.labels.map((label, axis) => element("option", { value: axis }, label)),
+      side === 0 && element("option", { value: NO_ROWS }, "just one"),
+    ]);
+    menu.value = plane.axes[side] ?? NO_ROWS;
   });
-  fill($("#pickers"), [scene.tensor.id, ...plane.pickers], () => plane.pickers.map(picker));
+  fill($("#pickers"), [plane.shape, plane.labels, plane.pickers].map(String), () =>
+    plane.pickers.map(picker),
+  );
   plane.pickers.forEach((axis, at) => {
     const [slider, field] = $("#pickers").children[at].querySelectorAll("input");
     slider.value = plane.index[axis];
@@ -48,8 +54,8 @@ function picker(axis) {
 
 axisMenus.forEach((menu, side) => {
   menu.onchange = () => {
-    const axis = Number(menu.value);
-    const [rows, columns] =
+    const axis = menu.value === NO_ROWS ? undefined : Number(menu.value);
+    const [rows = NO_ROWS, columns] =
       axis === plane.axes[1 - side] ? plane.axes.toReversed() : plane.axes.with(side, axis);
     change({ rows, columns, zoom: "" });
   };

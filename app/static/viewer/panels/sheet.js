@@ -1,19 +1,20 @@
 // Every channel as a tile, on one scale. The service's sheet is cut up and laid out to fit the card.
 import { channelStatistics, picture as askForPicture } from "../data/questions.js";
-import { $, blankCanvas, outline, say } from "../dom.js";
+import { $, blankCanvas, element, fill, outline, say } from "../dom.js";
 import { clamp } from "../plane.js";
 import { redraw } from "../redraw.js";
 import { counted, marks, rounded, toValue } from "../values.js";
 import { showStatus, shrinkText } from "./card.js";
 import { paint } from "./paint.js";
 import { pick } from "./pickers.js";
+import { suspects } from "./suspects.js";
 
 const MOST_CHANNELS = 4096;
 const SMALLEST_TILE = 14;
 const MOST_STRETCH = 6; // a plane thinner than this is drawn this thin
 const GAP = 2;
 const MARGIN = 3;
-const MOST_NAMED = 6;
+const MOST_NAMED = 4;
 const CURRENT_COLOUR = "#ff8a1f";
 
 const card = $("#sheet");
@@ -21,11 +22,12 @@ const canvas = $("canvas", card);
 let shown = null;
 let drawnFrom = [];
 let pointed;
+let namesAll = false;
 
 export function drawSheet(scene) {
   const { plane } = scene;
   const axis = plane.channelAxis;
-  card.hidden = axis === undefined;
+  card.hidden = axis === undefined || plane.isVector;
   if (card.hidden) return;
 
   const current = plane.index[axis];
@@ -35,7 +37,7 @@ export function drawSheet(scene) {
   const wanted = { region: plane.whole, channels, size: sheetPixels(tiles, plane) };
   const result = scene.undecided ? {} : askForPicture(scene, "sheet", wanted);
   const picture = result.answer;
-  showStatus(card, scene, result);
+  if (!showStatus(card, scene, result)) return;
   shown = picture && { axis, first, tiles };
 
   const inputs = [picture, current, tiles.columns, ...tiles.size, devicePixelRatio];
@@ -51,13 +53,27 @@ export function drawSheet(scene) {
     $("header .note", card),
     picture && [span, `scale ${scale}`, shrinkText(picture)].filter(Boolean).join(" · "),
   );
-  const figures = picture && !scene.showsError && channelStatistics(scene, channels).answer;
-  const byChannel = figures && figures.version === picture.version ? figures.by : [];
-  const pointedAt =
-    pointed === undefined
-      ? ""
-      : [`${label}=${pointed}`, ...telling(byChannel[pointed - first])].join(" · ");
-  $("footer", card).textContent = pointedAt || suspects(byChannel, first);
+  const findings = picture && !scene.showsError ? channelStatistics(scene, channels) : {};
+  if (!findings.replaced) drawFindings(plane, findings.answer, first, picture?.version);
+}
+
+function drawFindings(plane, figures, first, pictureVersion) {
+  const byChannel = figures?.by ?? [];
+  const caveat = figures && figures.version !== pictureVersion && ` (v${figures.version})`;
+  const toggleAll = () => {
+    namesAll = !namesAll;
+    redraw();
+  };
+  fill($("footer", card), [figures, caveat, pointed], () => {
+    const label = `${plane.labels[plane.channelAxis]}=${pointed}`;
+    const parts =
+      pointed === undefined
+        ? suspects(plane, byChannel, first, { most: MOST_NAMED, onMore: toggleAll })
+        : [[label, ...telling(byChannel[pointed - first])].join(" · ")];
+    return [element("span", {}, ...parts, parts.length && caveat)];
+  });
+  const all = $(".suspects", card);
+  fill(all, [figures, namesAll], () => (namesAll ? suspects(plane, byChannel, first) : []));
 }
 
 /** The columns that make the tiles largest. If they would be too small even so, the card scrolls. */
@@ -124,20 +140,6 @@ function telling(figures) {
     ...moments.map((key) => `${key} ${rounded(toValue(figures[key]))}`),
     ...(figures.nan ? [`${counted(figures.nan)} NaN`] : []),
   ];
-}
-
-/** Names the channels that people come to look for. */
-function suspects(byChannel, first) {
-  const kinds = {
-    "NaN or ∞ in": (each) => each.first_nonfinite,
-    "All zeros:": (each) => each.zeros === each.count,
-  };
-  const lines = Object.entries(kinds).map(([words, holds]) => {
-    const found = byChannel.flatMap((each, tile) => (holds(each) ? [first + tile] : []));
-    const more = found.length > MOST_NAMED ? ` and ${counted(found.length - MOST_NAMED)} more` : "";
-    return found.length && `${words} ${found.slice(0, MOST_NAMED).join(", ")}${more}`;
-  });
-  return lines.filter(Boolean).join(" · ");
 }
 
 function channelAt({ offsetY, offsetX }) {

@@ -1,13 +1,16 @@
 // Asks for the token. The page then starts anew, from the state in its URL.
-import { saveToken, takeLinkedToken } from "../../common/token.js";
+import { savedToken, saveToken, takeLinkedToken } from "../../common/token.js";
 import { $ } from "../dom.js";
 
 const dialog = $("#token-dialog");
 const form = $("form", dialog);
 
-export function askForToken(refused) {
+/** The service's refusal says whether it made the token itself. */
+export function askForToken(refusal) {
   if (dialog.open) return;
-  $(".problem", dialog).hidden = !refused;
+  $("#token-made").hidden = !refusal.includes("made its own");
+  $("#token-given").hidden = !$("#token-made").hidden;
+  $(".problem", dialog).hidden = !savedToken();
   dialog.showModal();
 }
 
