@@ -14,6 +14,7 @@ from core.errors import BadFile
 
 _BATCH_BYTES = 2 << 20  # for each time that the reading thread wakes
 _BATCH_SECONDS = 0.002
+_SMALL_READ_BYTES, _READ_AHEAD_BYTES = 16 << 10, 64 << 10  # an archive's small members share a read
 
 
 class Chunks:
@@ -86,7 +87,12 @@ class Body:
         if (count := self._chunks.readinto(buffer)) or self._ended:
             return count
         if self._socket is not None and self.size is not None:
-            return self._read_socket(self._socket, buffer[: self.size - self._received])
+            left = self.size - self._received
+            if len(buffer) >= min(left, _SMALL_READ_BYTES):
+                return self._read_socket(self._socket, buffer[:left])
+            ahead = memoryview(bytearray(min(left, _READ_AHEAD_BYTES)))
+            self._chunks = Chunks([ahead[: self._read_socket(self._socket, ahead)]])
+            return self._chunks.readinto(buffer)
         batch = asyncio.run_coroutine_threadsafe(self._next_batch(), self._loop)
         self._chunks = Chunks(batch.result())
         return self._chunks.readinto(buffer)

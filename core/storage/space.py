@@ -30,7 +30,7 @@ class Space:
 
     def claim(self, journal: Journal, staged_end: int, new_bytes: int, more_new_bytes: int) -> None:
         """Make sure of room to stage up to `staged_end`, and for `more_new_bytes` of buffers."""
-        if not more_new_bytes and staged_end <= max(journal.size_bytes, _UNCOUNTED_BYTES):
+        if not more_new_bytes and (staged_end <= _UNCOUNTED_BYTES or journal.reaches(staged_end)):
             return
         for last_try in (False, False, True):
             try:

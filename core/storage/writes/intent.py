@@ -1,8 +1,9 @@
 """What a write will do to buffers that exist: enough for anyone to finish it."""
 
 import io
-import json
 from typing import NamedTuple
+
+import orjson
 
 from core.dtypes import DTYPES, NAMES, Dtype
 from core.tensor import Shape, TensorInfo
@@ -53,12 +54,12 @@ class Intent(NamedTuple):
         """Lines of JSON: `needs_commit`, then each step. In one piece it takes thrice the heap."""
         data = bytearray(b"true" if self.needs_commit else b"false")
         for step in self.steps:
-            data += b"\n" + json.dumps(step).encode()
+            data += b"\n" + orjson.dumps(step, default=tuple)
         return data
 
     @classmethod
     def decode(cls, data: bytes) -> Intent:
-        lines = map(json.loads, io.BytesIO(data))
+        lines = map(orjson.loads, io.BytesIO(data))
         needs_commit, steps = next(lines), (Step(*line) for line in lines)
         typed = [step._replace(copies=tuple(Copy(*c) for c in step.copies)) for step in steps]
         return cls(typed, needs_commit)

@@ -62,7 +62,8 @@ class Journal:
         self.fd = disk.create_file(self.path) if create else disk.open_file(self.path)
         self.header = Header()
         self.end = HEADER_BYTES  # of what this write has staged
-        self._map: mmap.mmap | None = None
+        self._mapped: Array | None = None
+        self._known_bytes = 0  # the file has at least these, while this is its owner
 
     @property
     def size_bytes(self) -> int:
@@ -73,11 +74,15 @@ class Journal:
     def buffer_prefix(self) -> str:
         return f"{self.header.write:016x}-"
 
+    def reaches(self, end: int) -> bool:
+        """Whether its pages up to there are allocated."""
+        return end <= self._known_bytes or end <= self.size_bytes
+
     def try_lock(self) -> bool:
         """Become the owner, unless there is one or the file has been removed."""
-        if not disk.try_flock(self.fd) or not os.fstat(self.fd).st_nlink:
+        if not disk.try_flock(self.fd) or not (status := os.fstat(self.fd)).st_nlink:
             return False
-        self.header = Header.read(self.fd)
+        self.header, self._known_bytes = Header.read(self.fd), status.st_size
         return True
 
     def unlock(self) -> None:
@@ -90,10 +95,10 @@ class Journal:
     def array(self, offset: int, shape: Shape, dtype: Dtype) -> Array:
         """Staged bytes, mapped."""
         end = offset + math.prod(shape) * dtype.itemsize
-        if self._map is None or len(self._map) < end:
-            self._map = mmap.mmap(self.fd, 0)
-            prefault(self._map)
-        return np.frombuffer(self._map, np.uint8)[offset:end].view(dtype).reshape(shape)
+        if self._mapped is None or len(self._mapped) < end:
+            prefault(mapping := mmap.mmap(self.fd, 0))
+            self._mapped = np.frombuffer(mapping, np.uint8)
+        return np.ndarray(shape, dtype, self._mapped, offset)
 
     def save_header(self) -> None:
         self.header.save(self.fd)
@@ -126,10 +131,11 @@ class Journal:
     def trim(self) -> None:
         """Give back the pages that earlier writes left warm."""
         if self.size_bytes > self.end:
-            self._map = None
+            self._mapped, self._known_bytes = None, 0
             os.ftruncate(self.fd, self.end)
 
     def remove(self) -> None:
+        self._known_bytes = 0
         os.unlink(self.path)
         os.ftruncate(self.fd, 0)  # another worker may still have it open
 

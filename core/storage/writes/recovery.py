@@ -33,13 +33,9 @@ class Recovery:
         while True:  # in rounds, so that one neighbour's lock does not keep the others marked
             locked = []
             for step in left:
-                try:
-                    if self._is_marked(step, journal):
-                        self._lock_and_finish(journal, step, committed)
-                except Damaged:
-                    continue
-                except WouldWait:
-                    locked.append(step)
+                with suppress(Damaged):
+                    if not self._try_to_finish(journal, step, committed):
+                        locked.append(step)
             if not locked:
                 break
             left, waiting = locked, waiting or timeout()
@@ -111,18 +107,22 @@ class Recovery:
         values = journal.array(copy.staged_at, (points, *target.shape[axes:]), dtype)
         buffer.scatter(target, index, values, self.in_memory)
 
-    def _is_marked(self, step: Step, journal: Journal) -> bool:
-        path = self._folder.buffer_path(step.file)
-        return peek_status(path, step.size_bytes).journal == journal.number
-
-    def _lock_and_finish(self, journal: Journal, step: Step, committed: bool) -> None:
+    def _try_to_finish(self, journal: Journal, step: Step, committed: bool) -> bool:
+        """False if its buffer has this journal's mark, and someone else holds its lock."""
         buffer = self._open_buffer(step.file, step.size_bytes)
-        fd = buffer.lock(LOCK_EX, None)
         try:
+            fd = buffer.lock(LOCK_EX, None)
+        except WouldWait:
+            status = peek_status(self._folder.buffer_path(step.file), step.size_bytes)
+            return status.journal != journal.number
+        try:
+            if buffer.status().journal != journal.number:
+                return True
             self.finish(journal, step, buffer, fd, committed)
         finally:
             buffer.unlock(fd)
         buffer.wake_neighbours()
+        return True
 
     def _take_over(self, journal: Journal, timeout: Callable[[], Timeout]) -> None:
         intent = journal.read_intent()

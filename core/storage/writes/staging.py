@@ -71,7 +71,7 @@ class Staging:
         target = payload.target
         journal = self._make_room(nbytes := target.nbytes)
         start = journal.end
-        if self._in_memory and start + nbytes <= journal.size_bytes:
+        if self._in_memory and journal.reaches(start + nbytes):
             payload.into(journal.array(start, target.shape, target.dtype))
             journal.end += nbytes
         else:  # for fresh pages and for a disk, write() is faster than a mapping, and cannot SIGBUS
@@ -124,9 +124,12 @@ class Staging:
 
     def _make_room(self, nbytes: int) -> Journal:
         journal = self.journal(nbytes)
-        if not self.wait and journal.end + nbytes > journal.size_bytes:
+        if not self.wait and not journal.reaches(journal.end + nbytes):
             raise WouldWait
-        if gap := -journal.end % _ALIGNMENT:
+        gap = -journal.end % _ALIGNMENT
+        if journal.reaches(journal.end + gap):
+            journal.end += gap
+        else:
             journal.append(bytes(gap))
         self._space.claim(journal, journal.end + nbytes, self._new_bytes, 0)
         return journal
