@@ -221,3 +221,11 @@ def test_a_quantization_s_axis_may_count_from_the_end(http, run):
     for _ in ("registers", "overwrites"):
         ok(post(http, run, raw_safetensors({"q": ("I8", [1, 2], b"\2\3")}, metadata)))
     assert fetch(http, f"{run}q", dequantize=True).tolist() == [[1, 6]]
+
+
+def test_an_archive_with_no_room_to_stage_leaves_nothing_behind(start_server):
+    http = start_server("--capacity", "5MB").http
+    ok(post(http, "", npz(**{name: counting((250_000,)) for name in "abc"})))
+    refused(archive(http, ""), "no_space")
+    assert_same(safetensors.numpy.load(ok(archive(http, "a")).content)[""], counting((250_000,)))
+    load(http, "d", counting((400_000,)))
