@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from core.blocks import Block, block_shape, blocks, box, copy
@@ -138,8 +139,8 @@ def element_dtype(
     what = f"the file's dtype is V{file.dtype.itemsize}, which is how np.save writes bfloat16"
     if file.dtype.itemsize == 1:
         what = (
-            "the file's dtype is V1, which is how np.save writes any one-byte type of ml_dtypes "
-            "(float8, float6, float4, int4, int2 and more; convert all but float8 before saving)"
+            "the file's dtype is V1, which is how np.save writes the one-byte types of ml_dtypes "
+            f"(convert these before saving: {', '.join(_unsupported_one_byte_types())})"
         )
     choice = " or ".join(term("dtype", dtype) for dtype in candidates)
     if tensor is not None and stated is None:
@@ -147,6 +148,12 @@ def element_dtype(
             f"{what}, but {tensor.name} is {tensor.dtype}", f"add {choice}, and {{cast}}"
         )
     raise UnsupportedDtype(what, f"say what it holds with {choice}, or register the name first")
+
+
+def _unsupported_one_byte_types() -> list[str]:
+    exported = (getattr(ml_dtypes, name) for name in ml_dtypes.__all__)
+    dtypes = [np.dtype(t) for t in exported if isinstance(t, type) and issubclass(t, np.generic)]
+    return [dtype.name for dtype in dtypes if dtype.itemsize == 1 and dtype not in SMALL_FLOATS]
 
 
 def is_void(dtype: Dtype) -> bool:

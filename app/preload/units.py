@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from app.preload.records import digest
 from app.sources.base import SourceFile, folder_of
-from app.sources.members import path_order
 from core.formats.checkpoint import CONFIGS, STEMS, Shards, index_of_shard, is_index
 from core.formats.member import is_archive, npy_name
+from core.formats.natural_order import path_order
 
 
 class Unit(NamedTuple):

@@ -22,7 +22,7 @@ from core.formats.member import (
     npy_name,
     stray_file,
 )
-from core.formats.natural_order import natural_key
+from core.formats.natural_order import path_order
 from core.operations.archives import archive_members
 from core.provenance import SourceObject
 from core.storage import Store
@@ -102,11 +102,6 @@ def _checkpoint_among(paths: list[str]) -> str | None:
     top = [path for path in paths if "/" not in path]
     is_a_model = any(path in CONFIGS or is_index(path) for path in top)
     return find_checkpoint(top) if is_a_model or not any(map(npy_name, paths)) else None
-
-
-def path_order(path: str) -> tuple[str, str]:
-    """Natural order, in which conv1.npy comes before conv1.bn.npy."""
-    return natural_key(path.rpartition(".")[0] or path), path
 
 
 def _from(member: Member | Skipped, origin: SourceObject) -> Member | Skipped:

@@ -19,6 +19,7 @@ from core.formats.member import (
     stray_file,
     used_up,
 )
+from core.formats.natural_order import path_order
 from core.formats.npy import MAGIC
 from core.formats.sniffing import PYTORCH
 from core.formats.stream import Readable, Stream
@@ -48,6 +49,8 @@ def npz_members(content: memoryview, limits: Limits) -> Iterator[Member | Skippe
     if _is_pytorch(entries):
         raise BadFile(f"the file is {PYTORCH}")
     archive.filelist, archive.NameToInfo = [], {}  # 100,000 entries take 90 MB: each goes in turn
+    if any(entry.is_dir() for entry in entries):  # a packed folder, in its file system's order
+        entries.sort(key=lambda entry: path_order(entry.filename))
     for entry in used_up(entries):
         if member := _member(archive, entry, limits):
             yield member

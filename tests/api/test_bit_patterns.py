@@ -47,7 +47,9 @@ def test_integers_in_an_archive_stay_integers(http, name):
 
 
 @pytest.mark.parametrize("width", [1, 2])
-def test_a_void_file_s_error_names_every_type_that_it_loads_as(http, name, width):
+def test_a_void_file_s_error_names_every_type_that_it_may_hold(http, name, width):
     detail = refused(put(http, name, np.zeros(2, f"V{width}")), "unsupported_dtype")
     for dtype in SMALL_FLOATS:
         assert (f"dtype={dtype.name}" in detail) == (dtype.itemsize == width)
+    for other in ("float8_e4m3,", "float6_e2m3fn", "float4_e2m1fn", "uint4"):
+        assert (other in detail) == (width == 1)

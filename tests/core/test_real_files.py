@@ -103,6 +103,12 @@ def test_the_keys_of_savez_stay_as_they_are():
     assert list(unzip(npz(**dict.fromkeys(keys, ARRAY)))[0]) == keys
 
 
+def test_a_packed_folder_comes_in_natural_order_and_any_other_zip_in_its_own():
+    files = {f"run/layer{number}.npy": NPY for number in (10, 1, 2)}
+    assert list(unzip(zipped(files))[0]) == ["run/layer10", "run/layer1", "run/layer2"]
+    assert list(unzip(zipped({"run/": b""} | files))[0]) == [f"run/layer{n}" for n in (1, 2, 10)]
+
+
 def test_a_zip_that_was_written_to_a_pipe():
     class Pipe(io.BytesIO):
         def seek(self, *_):
