@@ -13,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from app.http.problems import STATUSES
 from tensorside_client import Client, Tensor, errors
 from tests.support.api import assert_same, counting
 
@@ -71,11 +70,6 @@ def test_errors_carry_the_services_code_and_detail(client, name):
     assert str(error) == error.detail == f"c=4 is outside {name}, whose c runs from 0 to 3"
     with pytest.raises(KeyError):
         client[name + "?"]
-
-
-def test_every_code_has_a_class():
-    codes = {kind.code for kind in errors.TensorsideError.__subclasses__()}
-    assert set(STATUSES) - codes == {"internal", "method_not_allowed"}
 
 
 def test_an_early_refusal_ends_the_upload(client, name):

@@ -58,6 +58,8 @@ def test_what_is_carried(client, name, data, expected):
 class Column:
     """As Arrow's and pandas' do, it gives NumPy floats once a value is missing."""
 
+    null_count = 0
+
     def __init__(self, **facts):
         vars(self).update(facts)
 
@@ -87,6 +89,7 @@ class Column:
         (np.longdouble([1]) / 3, "float128|f16"),
         (Column(null_count=1), "missing"),
         (Column(dtype=np.dtype("i8")), "missing"),
+        (Column(dtype=np.dtype(object)), "missing"),
     ],
 )
 def test_what_is_refused(client, name, data, why):

@@ -5,8 +5,7 @@ import pytest
 
 from tensorside_client import errors
 from tests.support.api import assert_same, counting
-from tests.support.arrays import random_bits
-from tests.support.dtypes import DTYPES
+from tests.support.dtypes import DTYPES, random_bits
 
 MAP = counting((2, 3, 4, 5))
 

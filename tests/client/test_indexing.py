@@ -10,8 +10,7 @@ from hypothesis.extra import numpy as strategies
 
 from tensorside_client import Client, errors
 from tests.support.api import assert_same, counting
-from tests.support.arrays import random_bits, same_number
-from tests.support.dtypes import DTYPES
+from tests.support.dtypes import DTYPES, random_bits, same_number
 
 SHAPES = strategies.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=4)
 POSITIONS = st.integers(-3, 2)
@@ -206,7 +205,7 @@ def test_a_handle_passes_for_an_array(twin):
     assert_same(np.array(list(tensor)), array)
     assert_same(np.asarray(tensor, np.int8), array.astype(np.int8))
     with pytest.raises(ValueError, match="attach"):
-        np.asarray(tensor, copy=False)
+        tensor.__array__(copy=False)  # as np.asarray calls it, from NumPy 2 on
     tensor[0] += 1
     assert tensor[0].tolist() == [1, 2, 3]
 

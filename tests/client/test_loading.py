@@ -11,8 +11,7 @@ from safetensors.numpy import save_file
 
 from tensorside_client import Client, errors
 from tests.support.api import assert_same, counting, fetch, npy
-from tests.support.arrays import random_bits
-from tests.support.dtypes import DTYPES
+from tests.support.dtypes import DTYPES, random_bits
 from tests.support.server import wait_until
 
 FORMS = {

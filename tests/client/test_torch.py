@@ -9,8 +9,7 @@ import pytest
 
 from tensorside_client import errors
 from tests.support.api import assert_same
-from tests.support.arrays import random_bits
-from tests.support.dtypes import DTYPES
+from tests.support.dtypes import DTYPES, random_bits
 
 torch = pytest.importorskip("torch", reason="torch is not installed")
 

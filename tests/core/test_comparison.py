@@ -11,7 +11,8 @@ from core.inspection.comparison import compare
 from core.inspection.pairing import line_up
 from core.inspection.tolerance import Tolerance
 from core.limits import Limits
-from tests.support.arrays import random_bits, reader_of
+from tests.support.arrays import reader_of
+from tests.support.dtypes import random_bits
 
 
 def compared(actual, expected, by=None, **tolerance):

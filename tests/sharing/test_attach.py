@@ -16,7 +16,7 @@ from tensorside_client import Client, errors
 from tensorside_client.sharing import Shared
 from tests.sharing.trailer import can_lock, map_trailer
 from tests.support.api import assert_same
-from tests.support.arrays import random_bits
+from tests.support.dtypes import random_bits
 
 
 @pytest.fixture

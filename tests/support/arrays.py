@@ -1,9 +1,9 @@
 """Random arrays and tensors, each tensor with a twin that NumPy alone has built."""
 
-import numpy as np
 
 from core import Reader, define, sub_tensor
 from core.dtypes import DTYPES
+from tests.support.dtypes import random_bits
 
 
 def random_dtype(rng):
@@ -16,13 +16,6 @@ def random_shape(rng, ranks=range(6), lengths=(1, 1, 2, 3, 4, 7)):
 
 def random_layout(rng, rank):
     return "".join(rng.permutation(list("NHWCDE")[:rank])) or None
-
-
-def random_bits(rng, shape, dtype):
-    """Any bit pattern: NaNs with payloads, denormals and extremes among them."""
-    dtype = np.dtype(dtype)
-    raw = rng.integers(2 if dtype.kind == "b" else 256, size=(*shape, dtype.itemsize), dtype="u1")
-    return raw.view(dtype).reshape(shape)
 
 
 def random_index(rng, shape):
@@ -58,7 +51,3 @@ def random_tensor(rng, dtype, shape, layout):
 def reader_of(array, layout=None, quantization=None):
     info = define(array.dtype, array.shape, layout=layout, quantization=quantization)
     return Reader(info, bytearray(array.tobytes()))
-
-
-def same_number(got, expected):
-    return type(got) is type(expected) and repr(got) == repr(expected)

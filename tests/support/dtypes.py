@@ -14,3 +14,14 @@ _SMALL_FLOATS = [
 ]
 
 DTYPES = {np.dtype(each).name: np.dtype(each) for each in [*_NUMPY.split(), *_SMALL_FLOATS]}
+
+
+def random_bits(rng, shape, dtype):
+    """Any bit pattern: NaNs with payloads, denormals and extremes among them."""
+    dtype = np.dtype(dtype)
+    raw = rng.integers(2 if dtype.kind == "b" else 256, size=(*shape, dtype.itemsize), dtype="u1")
+    return raw.view(dtype).reshape(shape)
+
+
+def same_number(got, expected):
+    return type(got) is type(expected) and repr(got) == repr(expected)

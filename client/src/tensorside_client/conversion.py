@@ -35,9 +35,9 @@ def as_values(data: Any) -> Values:
         return _from_table(data)
     _check_nothing_is_dropped(data)
     array = np.asarray(data)
-    if array.dtype.kind in "fc" and _says_integers(data):
+    if array.dtype.kind in "fc" and _holds_no_floats(data):
         raise InvalidRequest(
-            f"this {type(data).__name__} holds integers, but gives NumPy {array.dtype}; "
+            f"this {type(data).__name__} holds {data.dtype}, but gives NumPy {array.dtype}; "
             "fill its missing values, and convert it yourself"
         )
     if array.dtype == object and not isinstance(data, np.ndarray):
@@ -51,6 +51,10 @@ def as_numbers(data: Any) -> Array:
     if small_float:
         raise UnsupportedDtype(f"coordinates cannot be {small_float}; convert them to float32")
     return array if array.size or hasattr(data, "dtype") else array.astype(np.int64)
+
+
+def is_handle(data: object) -> bool:
+    return isinstance(getattr(data, "descriptor", None), dict)
 
 
 def is_torch_tensor(data: object) -> bool:
@@ -76,17 +80,18 @@ def _check_nothing_is_dropped(data: Any) -> None:
     kind = type(data).__name__
     if isinstance(data, np.ndarray) and hasattr(data, "mask"):
         raise InvalidRequest("a masked array would lose its mask; send array.filled(VALUE)")
-    if getattr(data, "descriptor", {}).get("quantization"):  # a handle
+    if is_handle(data) and data.refresh().descriptor["quantization"]:
         raise InvalidRequest(
             f"{data.name} would lose its scale; send its read() or read(dequantize=True)"
         )
-    nulls = getattr(data, "null_count", 0)  # Arrow's is a number, and Polars' a method
-    if nulls() if callable(nulls) else nulls:
+    nulls = hasattr(type(data), "null_count") and data.null_count
+    if nulls() if callable(nulls) else nulls:  # Arrow's is a number, and Polars' a method
         raise InvalidRequest(f"this {kind} has missing values, which would become NaN; fill them")
 
 
-def _says_integers(data: Any) -> bool:
-    return getattr(getattr(data, "dtype", None), "kind", None) in ("b", "i", "u")
+def _holds_no_floats(data: Any) -> bool:
+    """By its own account, as a pandas column of integers or categories gives it."""
+    return getattr(getattr(data, "dtype", None), "kind", "f") not in "fc"
 
 
 def _from_table(table: Any) -> Values:

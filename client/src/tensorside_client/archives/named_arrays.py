@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorside_client.archives.safetensors import KINDS, Member, members_body, read_header
 from tensorside_client.arrays import Array, Values, memory_of, numpy_dtype, raw_body
-from tensorside_client.conversion import as_values
+from tensorside_client.conversion import as_values, is_handle
 from tensorside_client.dtypes import SMALL_FLOATS
 from tensorside_client.errors import BadFile, InvalidRequest, TensorsideError, UnsupportedDtype
 from tensorside_client.http import Body, Download
@@ -22,8 +22,9 @@ def arrays_body(named: Mapping[str, Any], void_dtype: str | None = None) -> Body
         if not isinstance(name, str):
             raise TypeError(f"a tensor's name is a str; got {name!r:.80}")
         try:
-            layout = data.layout if hasattr(data, "descriptor") else None  # a handle's
-            members.append(member_of(name, as_values(data), void_dtype, layout))
+            values = as_values(data)
+            layout = data.layout if is_handle(data) else None
+            members.append(member_of(name, values, void_dtype, layout))
         except TensorsideError as error:
             error.args = (f"member {name!r}: {error.cause}",)
             raise
