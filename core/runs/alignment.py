@@ -1,20 +1,23 @@
 """Aligning two runs as a diff aligns two files: both orders are kept, and the best sum wins.
 
 Any two layers that fit are worth more as a pair than apart, so a layer that went wrong is paired,
-and then fails. Two kinds of layer have no twin, and would fail a correct export by pairing with
+and then fails. Three kinds of layer have no twin, and would fail a correct export by pairing with
 whichever intermediate result the other run happens to have there:
 
 - a repeat, such as the output of an identity, or a float beside its quantized form;
+- a convolution that the other run has folded into the batch norm after it;
 - a term that the other run keeps as a constant, and shows only in a sum: a position embedding.
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from core.cancellation import check_cancelled
 from core.dtypes import Allocator, Array
-from core.runs.likeness import DECIBEL, Layer, Likeness, is_term_of, likeness, resemble
+from core.runs.folding import is_rescaled_by_channel, is_term_of
+from core.runs.likeness import DECIBEL, Layer, Likeness, likeness, resemble
 from core.tensor import Shape
 
 type Pair = tuple[int, int]
@@ -50,8 +53,8 @@ def align(ours: Sequence[Layer], theirs: Sequence[Layer], empty: Allocator) -> l
     columns |= _near_copies(theirs, Likeness(score.T, nearness.T), {c: r for r, c in firm})
     pairs, firm = realign(rows, columns)
     sure = {*firm, *_telling_repeats(tables, pairs, set(firm), rows)}
-    terms = set(_terms_with_sums(ours, theirs, score, firm))
-    kept = (pair for pair in pairs if pair not in terms)
+    folded = set(_folded(ours, theirs, score, firm))
+    kept = (pair for pair in pairs if pair not in folded)
     return [pair for pair in kept if pair in sure or resemble(ours[pair[0]], theirs[pair[1]])]
 
 
@@ -135,18 +138,23 @@ def _telling_repeats(
         between, before = [], pair
 
 
-def _terms_with_sums(
+def _folded(
     ours: Sequence[Layer], theirs: Sequence[Layer], score: Array, pairs: list[Pair]
 ) -> Iterable[Pair]:
-    """Weak pairs of a term and the sum that it went into, after which the runs agree again."""
+    """Weak pairs with a layer that the other run has folded away, as the pairs after them prove."""
     scores = [score.item(pair) for pair in pairs]
-    for at, (row, column) in enumerate(pairs):
-        if max(scores[at : at + _NEARBY]) - scores[at] < _FALL:
-            continue
+    for at, ((row, column), (next_row, next_column)) in enumerate(pairwise(pairs)):
         check_cancelled()
-        if is_term_of(theirs[column], ours[row], _before(ours, row)) or is_term_of(
-            ours[row], theirs[column], _before(theirs, column)
-        ):
+        is_term = max(scores[at : at + _NEARBY]) >= scores[at] + _FALL and (
+            is_term_of(theirs[column], ours[row], _before(ours, row))
+            or is_term_of(ours[row], theirs[column], _before(theirs, column))
+        )
+        precedes_norm = scores[at] < min(_RELATED_SCORE, scores[at + 1] - _MARGIN) and (
+            is_rescaled_by_channel(theirs[column], theirs[next_column])
+            or is_rescaled_by_channel(ours[row], ours[next_row])
+        )
+        # Zeros are a common fault, and so stay paired.
+        if is_term or (precedes_norm and ours[row].sample(False).any()):
             yield row, column
 
 

@@ -19,8 +19,7 @@ DECIBEL = 100  # the tables hold hundredths, so that equal scores are equal exac
 
 _MOST_DB = 100  # beyond this, rounding decides
 _CONSTANT_DB = 10  # any two masks or zero-filled tensors agree, so that says little
-_ENOUGH_ELEMENTS = 16  # fewer correlate by chance
-_TERM_ERROR = 0.1  # of the smaller term's peak, which leaves room for a sum in int8
+ENOUGH_ELEMENTS = 16  # fewer correlate by chance
 _SAMPLES_AT_ONCE = 256
 
 
@@ -65,9 +64,9 @@ def sample_of(reader: Reader, by_name: bool) -> Array:
     if not reader.info.count:
         return np.zeros(0)
     info = _in_common_order(reader.info, by_name)
-    values = reader.over(info).block((slice(None),) * len(info.shape))[_places(info.shape)]
+    values = reader.over(info).block((slice(None),) * len(info.shape))[sampled_places(info.shape)]
     if info.quantization is not None:
-        values = info.quantization.dequantize(values, _places(info.shape))
+        values = info.quantization.dequantize(values, sampled_places(info.shape))
     values = widened(values)
     if values.dtype.kind == "c":
         values = values.real / 2 + values.imag / 2
@@ -87,23 +86,7 @@ def resemble(ours: Layer, theirs: Layer) -> bool:
     if differing <= np.count_nonzero(b) / 10:
         return True
     correlation = float(_decomposed(a)[0] @ _decomposed(b)[0])
-    return len(a) >= _ENOUGH_ELEMENTS and 1 - correlation**2 < 1e-5
-
-
-def is_term_of(term: Layer, total: Layer, others: Sequence[Layer]) -> bool:
-    """Whether `total` is `term` plus one of `others`, which are of its own run."""
-    by_name = bool(term.layout and total.layout)
-    with np.errstate(over="ignore", invalid="ignore"):
-        part = term.sample(by_name)
-        rest = total.sample(by_name) - part
-        if len(rest) < _ENOUGH_ELEMENTS:
-            return False
-        allowed = _TERM_ERROR * min(np.abs(part).max(), np.abs(rest).max())
-        return any(
-            np.abs(other.sample(by_name) - rest).max() < allowed
-            for other in others
-            if (other.shape, other.layout) == (total.shape, total.layout)
-        )
+    return len(a) >= ENOUGH_ELEMENTS and 1 - correlation**2 < 1e-5
 
 
 def _groups(
@@ -142,7 +125,7 @@ def _in_common_order(info: TensorInfo, by_name: bool) -> TensorInfo:
 
 
 @lru_cache(maxsize=32)
-def _places(shape: Shape) -> tuple[Array, ...]:
+def sampled_places(shape: Shape) -> tuple[Array, ...]:
     """Random ones: a regular step could land on one channel every time."""
     count = math.prod(shape)
     chosen = np.random.default_rng(0).choice(count, sample_size(shape), replace=False)
@@ -199,7 +182,7 @@ def _scores(left: _Samples, right: _Samples) -> tuple[Array, Array]:
     log_ratio = np.subtract.outer(left.log_norms, right.log_norms).clip(-100, 100)
     nearness = _decibels(1 - cosine / np.cosh(log_ratio))
     worth = nearness.copy()
-    if left.patterns.shape[1] >= _ENOUGH_ELEMENTS:
+    if left.patterns.shape[1] >= ENOUGH_ELEMENTS:
         worth += _decibels(1 - correlation**2)
     constant = np.outer(left.spreads, right.spreads) == 0
     worth[constant] *= _CONSTANT_DB / _MOST_DB

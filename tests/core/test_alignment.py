@@ -136,6 +136,13 @@ def test_a_term_that_became_a_constant_is_not_paired_with_its_sum():
     assert weak_pairs(embedding_layer(True, fault=1), modules) == ["placed"]
 
 
+def test_a_folded_convolution_is_not_paired_with_an_activation_that_no_module_returns():
+    export, modules = residual_network(True), residual_network(False)
+    modules = {name: values for name, values in modules.items() if "relu" not in name}
+    twins = {name: name for name in export if name in modules}
+    assert aligned(export, modules) == aligned(modules, export) == twins
+
+
 def test_a_repeat_is_known_past_tensors_of_other_shapes():
     x, product, y = np.random.default_rng(0).normal(size=(3, *SHAPE))
     modules = {"lstm": x, "state": np.ones(3), "dropout": x, "linear": y}
