@@ -6,8 +6,10 @@ does not depend on the number of cores.
 
 import math
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache
 from itertools import batched
 from typing import NamedTuple, Protocol, Self
@@ -24,6 +26,7 @@ from core.tensor import TensorInfo
 _MOST_THREADS = 8  # memory's bandwidth gives out beyond that
 _TASK_ELEMENTS = 1 << 21
 _MOST_CHANNELS_A_TASK = 256
+_SHORT_ROW_ELEMENTS = 1 << 15
 _CACHE_LINE_BYTES = 64
 # Where channels are interleaved, a block is transposed. It is larger, so that its rows are long.
 _INTERLEAVED_CHANNELS = 64
@@ -61,6 +64,9 @@ def scan[A: Accumulator](
         yield from map(start, range(info.shape[0]))
         return
 
+    # Threads that both make short calls spend their time on handing each other the GIL.
+    one_thread = threading.Lock()
+
     def run(task: _Task) -> tuple[range, list[A]]:
         rows = slice(task.channels.start, task.channels.stop)
         accumulators = [start(channel) for channel in task.channels]
@@ -68,8 +74,9 @@ def scan[A: Accumulator](
             for position, block in task.blocks:
                 sides = [read(side, (rows, *block)) for side in readers]
                 sides = [side.reshape(len(accumulators), -1) for side in sides]
-                for accumulator, *values in zip(accumulators, *sides, strict=True):
-                    accumulator.add(position, *values)
+                with one_thread if sides[0].shape[1] <= _SHORT_ROW_ELEMENTS else nullcontext():
+                    for accumulator, *values in zip(accumulators, *sides, strict=True):
+                        accumulator.add(position, *values)
         return task.channels, accumulators
 
     if info.count > _TASK_ELEMENTS and (threads := _threads()) > 1:

@@ -7,6 +7,7 @@ from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
 
+from core.cancellation import check_cancelled
 from core.dtypes import Array
 from core.inspection.histogram import BinCounts, Bins
 from core.inspection.part import Index, Part, numbers
@@ -106,6 +107,7 @@ def _statistics(
     if top is not None:
         largest = scan(readers, axis, numbers, lambda _: _Largest(top))
     for channel, tally in enumerate(tallies):
+        check_cancelled()
         locate = part.locator(axis, channel)
         found = _figures(tally, locate)
         if histograms is not None:

@@ -46,6 +46,7 @@ class Tally:
 
     def add(self, position: int, /, *sides: Array) -> None:
         (values,) = sides
+        # Not NumKong's minmax: its answers differ from one processor to another.
         low_at, high_at = int(values.argmin()), int(values.argmax())
         low, high = values.item(low_at), values.item(high_at)
         if not (math.isfinite(low) and math.isfinite(high)):  # a NaN is either extreme

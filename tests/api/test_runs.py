@@ -1,5 +1,8 @@
 """GET /v1/stats and POST /v1/compare."""
 
+import fcntl
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 
@@ -184,3 +187,17 @@ def test_an_unreadable_tensor_fails_whether_it_pairs_or_not(http, runs, shape):
     found = runs.compare(match="values")
     assert not found["close"]
     assert runs.a + "y" in (found["first"], *(one["name"] for one in found["suspects"]))
+
+
+def test_a_locked_tensor_is_an_error_and_a_locked_run_is_busy(start_server):
+    runs = Runs(start_server("--lock-timeout", 0.05).http, "t")
+    runs.load(dict.fromkeys("wxyz", X), dict.fromkeys("wxyz", X))
+    with ExitStack() as held:
+        for name in "xyz":
+            path = runs.http.get(url(runs.a + name)).json()["path"]
+            fcntl.flock(held.enter_context(open(path, "rb")), fcntl.LOCK_EX)
+            if name == "x":
+                found = runs.compare()
+                assert (found["close"], found["pairs"][1]["error"]["code"]) == (False, "busy")
+                assert runs.stats()["tensors"][1]["error"]["code"] == "busy"
+        refused(runs.ask(), "busy")

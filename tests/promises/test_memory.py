@@ -113,6 +113,10 @@ def requests_of_every_route():
     yield "GET", url("quantized", "/data?dequantize=true")
     yield "POST", url("t", "/compare?layout=NCHW"), file(nchw)
     yield "POST", url("t", "/compare?with=quantized")
+    yield "POST", url("t", "/compare?with=quantized&by=c")
+    yield "GET", url("t", "/image?percentile=99")
+    yield "GET", "/v1/stats?bins=64"
+    yield "POST", "/v1/compare?prefix=t&with=quantized&match=values"
     yield "POST", url("t", "/at"), [json.dumps({"index": [[0] * 4] * 500_000}).encode()]
     many = 16_000_000 if THOROUGH else 5_000_000
     header = npy_header(points.dtype, (many, 4))
@@ -130,6 +134,17 @@ def requests_of_every_route():
     yield "PUT", url("json", "/data?format=json"), [most_json]
     yield "DELETE", url("t")
     yield "PUT", url("t"), [json.dumps({"dtype": "float32", "shape": SHAPE, "fill": 1}).encode()]
+
+
+def test_two_long_runs_pair_by_values(start_server):
+    server, layers = start_server(), np.random.default_rng(0).standard_normal((2000, 4096), "f4")
+    for prefix, kept in (("a/", layers), ("b/", np.delete(layers, slice(3, None, 100), 0))):
+        members = ((f"layer{at}", [npy(layer)]) for at, layer in enumerate(kept))
+        send(server, "POST", f"/v1/load?prefix={prefix}", [zipped(members, zipfile.ZIP_STORED)])
+    with heap_stays_small(server, "pairing by values", heap_mib(server)):
+        found = server.http.post("/v1/compare?prefix=a/&with=b/&match=values", timeout=600).json()
+    assert found["close"]
+    assert found["only"] == [f"a/layer{at}" for at in range(3, 2000, 100)]
 
 
 def test_no_route_follows_the_tensors_size(start_server):
