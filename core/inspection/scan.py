@@ -21,16 +21,16 @@ from core.cancellation import check_cancelled
 from core.dtypes import Array
 from core.inspection.part import BLOCK_ELEMENTS, runs
 from core.reader import Reader
-from core.tensor import TensorInfo
 
-_MOST_THREADS = 8  # memory's bandwidth gives out beyond that
+_MOST_THREADS = 4  # more would mostly wait for the GIL, and each holds its blocks
 _TASK_ELEMENTS = 1 << 21
 _MOST_CHANNELS_A_TASK = 256
+_MOST_WAITING_ENTRIES = 1 << 15  # in a task's result, of which several wait to be merged
 _SHORT_ROW_ELEMENTS = 1 << 15
 _CACHE_LINE_BYTES = 64
 # Where channels are interleaved, a block is transposed. It is larger, so that its rows are long.
 _INTERLEAVED_CHANNELS = 64
-_INTERLEAVED_ELEMENTS = 1 << 20
+_INTERLEAVED_BYTES = 4 << 20
 
 
 class Accumulator(Protocol):
@@ -51,11 +51,12 @@ def scan[A: Accumulator](
     axis: int | None,
     read: Callable[[Reader, Block], Array],
     start: Callable[[int], A],
+    entries: int = 1,
 ) -> Iterator[A]:
     """An accumulator for each position along `axis`, or one for everything.
 
     The readers have one shape. `read` gives a block as a flat array, and `start` a fresh
-    accumulator for a channel.
+    accumulator for a channel, which grows to hold this many `entries`.
     """
     order = [axis, *(other for other in range(len(readers[0].shape)) if other != axis)]
     readers = [reader.over(reader.info.with_axes(order)) for reader in readers]
@@ -79,10 +80,11 @@ def scan[A: Accumulator](
                         accumulator.add(position, *values)
         return task.channels, accumulators
 
-    if info.count > _TASK_ELEMENTS and (threads := _threads()) > 1:
-        results = _pool().map(run, _tasks(info), buffersize=2 * threads)
+    small_results = entries * min(info.shape[0], _MOST_CHANNELS_A_TASK) <= _MOST_WAITING_ENTRIES
+    if info.count > _TASK_ELEMENTS and small_results and (threads := _threads()) > 1:
+        results = _pool().map(run, _tasks(readers), buffersize=2 * threads)
     else:
-        results = map(run, _tasks(info))
+        results = map(run, _tasks(readers))
     current: list[A] = []
     current_channels = range(0)
     for channels, accumulators in results:
@@ -96,14 +98,16 @@ def scan[A: Accumulator](
     yield from current
 
 
-def _tasks(info: TensorInfo) -> Iterator[_Task]:
+def _tasks(readers: Sequence[Reader]) -> Iterator[_Task]:
     """The first axis has the channels."""
+    info = readers[0].info
+    itemsize = max(4, *(reader.info.dtype.itemsize for reader in readers))  # small types widen
     channels, rest = info.shape[0], info.shape[1:]
     block_elements = BLOCK_ELEMENTS
     at_once = min(max(1, block_elements // math.prod(rest)), channels, _MOST_CHANNELS_A_TASK)
     if channels > 1 and 0 < abs(info.strides_bytes[0]) < _CACHE_LINE_BYTES:
         at_once = max(at_once, min(channels, _INTERLEAVED_CHANNELS))
-        block_elements = min(at_once * BLOCK_ELEMENTS, _INTERLEAVED_ELEMENTS)
+        block_elements = min(at_once * BLOCK_ELEMENTS, _INTERLEAVED_BYTES // itemsize)
     for first in range(0, channels, at_once):
         rows = range(first, min(first + at_once, channels))
         blocks = runs(rest, block_elements // at_once)

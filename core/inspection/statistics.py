@@ -103,9 +103,11 @@ def _statistics(
     readers = [part.reader]
     histograms = largest = None
     if bins is not None:
-        histograms = scan(readers, axis, numbers, lambda at: _empty_histogram(tallies[at], bins))
+        histograms = scan(
+            readers, axis, numbers, lambda at: _empty_histogram(tallies[at], bins), bins
+        )
     if top is not None:
-        largest = scan(readers, axis, numbers, lambda _: _Largest(top))
+        largest = scan(readers, axis, numbers, lambda _: _Largest(top), top)
     for channel, tally in enumerate(tallies):
         check_cancelled()
         locate = part.locator(axis, channel)

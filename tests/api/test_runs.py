@@ -190,7 +190,7 @@ def test_an_unreadable_tensor_fails_whether_it_pairs_or_not(http, runs, shape):
 
 
 def test_a_locked_tensor_is_an_error_and_a_locked_run_is_busy(start_server):
-    runs = Runs(start_server("--lock-timeout", 0.05).http, "t")
+    runs = Runs(start_server("--max-lock-seconds", 0.05).http, "t")
     runs.load(dict.fromkeys("wxyz", X), dict.fromkeys("wxyz", X))
     with ExitStack() as held:
         for name in "xyz":
