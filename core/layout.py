@@ -58,6 +58,12 @@ def arranged(info: TensorInfo, layout: str) -> TensorInfo:
     return info.with_axes([own.index(x) if x in own else None for x in layout], layout)
 
 
+def rearranged(part: TensorInfo, layout: str, gone: set[str]) -> TensorInfo:
+    """As `arranged`, but those of the letters `gone` that the part lacks stay out."""
+    own = part.layout or ""
+    return arranged(part, "".join(x for x in layout if x in own or x not in gone))
+
+
 def shape_for_layout(shape: Shape, layout: str) -> Shape:
     """`shape` with as many axes as `layout`, by adding or dropping leading 1s."""
     kept = without_leading_ones(shape)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +17,7 @@ from core.features.points import Outside
 from core.features.reduction import Op, Reduction
 from core.features.scatter import Scatter, ScatterOptions
 from core.formats.lists import from_lists
-from core.layout import arranged, named
+from core.layout import arranged, named, rearranged
 from core.selection import Item, Selection
 from core.tensor import Buffer, Shape, TensorInfo
 from core.values import Number, element
@@ -28,7 +28,7 @@ _POSITIONAL_AXES = {0: "", 3: "hwc", 4: "nhwc"}
 class Reader:
     """Reads a tensor in any buffer. With `dequantize`, it gives real values as float32."""
 
-    __slots__ = ("_array", "_positional", "_quantization", "buffer", "info")
+    __slots__ = ("_array", "_last_gather", "_positional", "_quantization", "buffer", "info")
 
     def __init__(self, info: TensorInfo, buffer: Buffer, dequantize: bool = False) -> None:
         if dequantize and info.quantization is None:
@@ -37,6 +37,7 @@ class Reader:
         self.buffer = buffer
         self._array = info.view(buffer)
         self._quantization = info.quantization if dequantize else None
+        self._last_gather: Gather | None = None
         self._positional: Array | None = None  # the axes as N, H, W, C, once `at` has been called
 
     @property
@@ -88,8 +89,14 @@ class Reader:
         """
         rows, axes = _rows_and_axes(self.info, points, axes)
         options = GatherOptions(axes, Selection(selection), interpolate, outside)
-        gather = Gather(self.info, rows, options, self.dequantizes)
-        return gather.into(np.empty(gather.shape, gather.dtype), self.buffer)
+        return self.gatherer(options).read(rows)
+
+    def gatherer(self, options: GatherOptions) -> Gather:
+        """The last one is kept: planning costs more than reading a few hundred rows."""
+        gather = self._last_gather
+        if gather is None or gather.options != options:
+            gather = self._last_gather = Gather(self.info, self.buffer, options, self.dequantizes)
+        return gather
 
     def reduce(self, op: Op, over: Axes | None = None, **selection: Item) -> Array:
         """`op` over these axes, by default all. A quantized tensor counts by its real values."""
@@ -124,13 +131,7 @@ class Reader:
         part = whole if selection.is_everything else whole.select(selection.picks(whole))
         if layout is None or self.info.layout is None:
             return self.over(part)
-        return self.over(part).arranged(layout, gone={*self.info.layout, *selection.letters})
-
-    def arranged(self, layout: str, gone: Set[str]) -> Reader:
-        """The axes in `layout`'s order. One that is missing gets length 1, unless it is `gone`."""
-        own = self.info.layout or ""
-        letters = [letter for letter in layout if letter in own or letter not in gone]
-        return self.over(arranged(self.info, "".join(letters)))
+        return self.over(rearranged(part, layout, gone={*self.info.layout, *selection.letters}))
 
     def _point(self, coordinates: Sequence[int], by_name: Mapping[str, int]) -> tuple[int, ...]:
         if len(coordinates) not in _POSITIONAL_AXES or (coordinates and by_name):
@@ -187,6 +188,8 @@ class View(Reader):
 def _rows_and_axes(info: TensorInfo, points: Any, axes: Axes | None) -> tuple[Array, Axes]:
     if axes is None and _is_one_array_an_axis(points, rank := len(info.shape)):
         return _as_points(points or np.empty((0, 1), np.int64)).T, range(rank)
+    if isinstance(axes, Iterable) and not isinstance(axes, str):
+        axes = tuple(axes)  # a list could change under a plan that is kept
     return _as_points(points), (0,) if axes is None else axes
 
 

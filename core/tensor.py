@@ -142,6 +142,12 @@ def dense_strides(shape: Shape, itemsize: int) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
+def dense_info(dtype: Dtype, shape: Shape, layout: str | None, name: str) -> TensorInfo:
+    """Of an array in C order."""
+    strides, size_bytes = dense_strides(shape, dtype.itemsize), math.prod(shape) * dtype.itemsize
+    return TensorInfo(dtype, shape, strides, 0, size_bytes, layout, name=name)
+
+
 def without_leading_ones(shape: Shape) -> Shape:
     for axis, length in enumerate(shape):
         if length != 1:

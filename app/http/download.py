@@ -6,16 +6,24 @@ from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
-from app.http.responses import BINARY, Headers, Response, attachment, stamp_headers
+from app.http.responses import (
+    BINARY,
+    SENT_AT_ONCE_BYTES,
+    Headers,
+    Response,
+    attachment,
+    stamp_headers,
+)
 from app.http.sending import Sender, sending
 from core.blocks import Block, blocks, contiguous
-from core.dtypes import NAMES, as_bytes
+from core.dtypes import NAMES, Array, Dtype, as_bytes
 from core.formats.npy import npy_header
 from core.memory import reserve_memory
 from core.reader import Reader
 from core.storage.buffers.open_tensors import Lock
 from core.storage.buffers.waiting import is_quick
 from core.storage.entry import Stamp
+from core.tensor import Shape
 
 _PLAIN_BLOCK_BYTES = 1 << 20
 _GATHERED_BLOCK_BYTES = 8 << 20  # each costs two thread switches, and a transposition needs rows
@@ -25,20 +33,33 @@ def array_response(
     reader: Reader, stamp: Stamp, keep: ExitStack, *, npy: bool, lock: Lock | None = None
 ) -> Response:
     """`keep` holds what the reader's memory needs, such as `lock`; a download takes that over."""
-    head = npy_header(reader.dtype, reader.shape) if npy else b""
-    headers = [
-        *BINARY,
-        attachment(reader.info.name + (".npy" if npy else ".raw")),
-        *stamp_headers(stamp),
-        (b"tensor-dtype", NAMES[reader.dtype].encode()),
-        (b"tensor-shape", ",".join(map(str, reader.shape)).encode()),
-    ]
     nbytes = reader.info.count * reader.dtype.itemsize
     if is_quick(reader.info):
         reserve_memory(nbytes)
-        return Response(b"".join([head, as_bytes(reader.array())]), headers)
+        return small_array_response(reader.array(), reader.info.name, stamp, npy=npy)
     reserve_memory(2 * min(nbytes, _block_bytes(reader)))  # one is made while another is sent
+    head = npy_header(reader.dtype, reader.shape) if npy else b""
+    headers = _headers(reader.dtype, reader.shape, reader.info.name, stamp, npy)
     return Download(reader, head, headers, keep.pop_all(), lock)
+
+
+def small_array_response(values: Array, name: str, stamp: Stamp, *, npy: bool) -> Response:
+    """`values` is in C order. It is copied, unless it has memory of its own and needs no header."""
+    data, headers = as_bytes(values), _headers(values.dtype, values.shape, name, stamp, npy)
+    if values.flags.owndata and not npy and len(data) > SENT_AT_ONCE_BYTES:
+        return Response(data, headers)
+    head = npy_header(values.dtype, values.shape) if npy else b""
+    return Response(b"".join([head, data]), headers)
+
+
+def _headers(dtype: Dtype, shape: Shape, name: str, stamp: Stamp, npy: bool) -> Headers:
+    return [
+        *BINARY,
+        attachment(name + (".npy" if npy else ".raw")),
+        *stamp_headers(stamp),
+        (b"tensor-dtype", NAMES[dtype].encode()),
+        (b"tensor-shape", ",".join(map(str, shape)).encode()),
+    ]
 
 
 class Download(Response):

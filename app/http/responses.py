@@ -14,6 +14,8 @@ from core.storage.entry import Stamp
 
 type Headers = Sequence[tuple[bytes, bytes]]
 
+SENT_AT_ONCE_BYTES = PIECE_BYTES // 8
+
 JSON = ((b"content-type", b"application/json"),)
 BINARY = ((b"content-type", b"application/octet-stream"),)
 
@@ -25,13 +27,15 @@ class Response(responses.Response):
 
     background = None
 
-    def __init__(self, body: bytes, headers: Headers = JSON, status: int = 200) -> None:
+    def __init__(
+        self, body: bytes | memoryview, headers: Headers = JSON, status: int = 200
+    ) -> None:
         self.body, self.status_code, self.raw_headers = body, status, list(headers)
         if status not in (204, 304):
             self.raw_headers.append((b"content-length", b"%d" % len(body)))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if len(self.body) <= PIECE_BYTES // 8:
+        if len(self.body) <= SENT_AT_ONCE_BYTES:
             await super().__call__(scope, receive, send)
             return
         async with sending(self, scope, send) as sender:

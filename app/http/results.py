@@ -3,7 +3,7 @@
 import math
 from contextlib import ExitStack
 
-from app.http.download import array_response
+from app.http.download import array_response, small_array_response
 from app.http.json_text import check_json_values, json_values
 from app.http.responses import Response, json_response
 from core.dtypes import NAMES, Allocator, Array, Dtype
@@ -11,10 +11,10 @@ from core.formats.bodies import Format
 from core.limits import Limits
 from core.operations.features import Result
 from core.reader import Reader
-from core.storage.buffers.waiting import WouldWait
+from core.storage.buffers.waiting import QUICK_BYTES, WouldWait
 from core.storage.entry import Stamp
 from core.storage.writes.staging import Staging
-from core.tensor import Shape
+from core.tensor import Shape, dense_info
 
 _QUICK_JSON_VALUES = 20_000
 
@@ -36,14 +36,18 @@ def room_for_result(scratch: Staging, format: Format, limits: Limits) -> Allocat
     return empty
 
 
-def result_response(result: Result, format: Format, keep: ExitStack) -> Response:
+def result_response(result: Result, name: str, format: Format, keep: ExitStack) -> Response:
     """`keep` holds the result's memory."""
+    values, stamp = result
     if format == "json":
-        return json_array_response(result.reader, result.stamp)
-    return array_response(result.reader, result.stamp, keep, npy=format == "npy")
+        return json_array_response(values, stamp)
+    if values.nbytes <= QUICK_BYTES:
+        return small_array_response(values, name, stamp, npy=format == "npy")
+    reader = Reader(dense_info(values.dtype, values.shape, None, name), values)
+    return array_response(reader, stamp, keep, npy=format == "npy")
 
 
-def json_array_response(reader: Reader, stamp: Stamp) -> Response:
-    described = {"dtype": NAMES[reader.dtype], "shape": reader.shape}
-    values = json_values(reader.array())
-    return json_response({**described, "values": values, "version": stamp.version}, stamp)
+def json_array_response(values: Array, stamp: Stamp) -> Response:
+    described = {"dtype": NAMES[values.dtype], "shape": values.shape}
+    content = {**described, "values": json_values(values), "version": stamp.version}
+    return json_response(content, stamp)

@@ -113,7 +113,7 @@ def read_response(
         check_json_response(part.shape, store.limits, wait)
         if not wait and not is_quick(part.info):
             raise WouldWait
-        return json_array_response(part, lock.stamp)
+        return json_array_response(part.array(), lock.stamp)
 
 
 @router.get(

@@ -83,7 +83,7 @@ def gather_response(
             dequantize=query.dequantize,
             wait=wait,
         )
-        return result_response(result, format, keep)
+        return result_response(result, tensor.name, format, keep)
 
 
 @router.post(
@@ -142,6 +142,6 @@ async def reduce(request: TensorRequest, tensor: TensorRef, query: ReduceQuery) 
                 dequantize=query.dequantize,
                 wait=wait,
             )
-            return result_response(result, query.format, keep)
+            return result_response(result, tensor.name, query.format, keep)
 
     return await request.run(work)

@@ -5,11 +5,11 @@ from functools import partial
 
 from fastapi import APIRouter
 
-from app.http.download import array_response
 from app.http.json_text import check_json_values, json_values
 from app.http.query import validated
 from app.http.request import TensorRequest
 from app.http.responses import Response, json_response
+from app.http.results import result_response
 from app.http.route import TensorRoute, changes_nothing
 from app.openapi import BYTES, STAMP_HEADERS, gives, json_of, takes
 from app.schemas.bodies import NewValue, Points
@@ -89,7 +89,7 @@ async def at_many(request: TensorRequest, tensor: TensorRef, query: PointsQuery)
             else:
                 points, axes = points_of(read_json(stream, store.limits), axes)
                 check_json_values(points.shape[:1], store.limits, "send the points as a .npy")
-            found, stamp = features.gather_elements(
+            found = features.gather_elements(
                 store,
                 tensor,
                 points,
@@ -100,8 +100,8 @@ async def at_many(request: TensorRequest, tensor: TensorRef, query: PointsQuery)
                 wait=wait,
             )
             if is_npy:
-                return array_response(found, stamp, keep, npy=True)
-            values = json_values(found.array())
+                return result_response(found, tensor.name, "npy", keep)
+            values, stamp = json_values(found.values), found.stamp
             return json_response({"values": values, "version": stamp.version}, stamp)
 
     return await request.consume(work, QUICK_JSON_BYTES)

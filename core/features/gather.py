@@ -7,7 +7,7 @@ import numpy as np
 
 from core.blocks import Block
 from core.cancellation import check_cancelled
-from core.dtypes import FLOAT8_E8M0, Array, Dtype
+from core.dtypes import FLOAT8_E8M0, Allocator, Array, Dtype
 from core.errors import InvalidRequest, quoted
 from core.features import interpolation
 from core.features.axes import Axes, Split, find_axes
@@ -23,7 +23,7 @@ from core.features.rows import Rows
 from core.selection import Selection
 from core.tensor import Buffer, TensorInfo
 
-_BLOCK_ELEMENTS = 1 << 18
+_BLOCK_ELEMENTS = 1 << 19
 
 
 class GatherOptions(NamedTuple):
@@ -34,41 +34,43 @@ class GatherOptions(NamedTuple):
 
 
 class Gather:
-    """Knows the result's shape and dtype before anything is read."""
+    """One way to read a tensor, for any points. It never changes, so threads may share it."""
 
     def __init__(
-        self, tensor: TensorInfo, points: Array, options: GatherOptions, dequantize: bool
+        self, tensor: TensorInfo, buffer: Buffer, options: GatherOptions, dequantize: bool
     ) -> None:
+        self.options = options
         axes, selection, interpolate, self._outside = options
         _check_choice("interpolate", interpolate, "linear")
         _check_choice("outside", self._outside, "clamp", "zero")
-        self._split = Split.of(tensor, find_axes(tensor, axes), selection)
+        self._split = split = Split.of(tensor, find_axes(tensor, axes), selection)
+        split.check_named_are_whole()
         self._interpolates, self._dequantize = interpolate is not None, dequantize
-        self._points = checked_points(points, self._split, fractions=self._interpolates)
-        self.shape = (len(self._points), *self._split.rest_shape)
+        self.row_shape, self.span_bytes = split.rest_shape, split.part.span_bytes
         self.dtype: Dtype = np.dtype(np.float32) if dequantize else tensor.dtype
+        self.reads_a_point = math.prod(self.row_shape)
         if self._interpolates:
-            interpolation.check_axes(self._split)
+            interpolation.check_axes(split)
             self.dtype = interpolation.result_dtype(tensor.dtype)
-        neighbours = 2 ** len(self._split.named) if self._interpolates else 1
-        self.elements_read = math.prod(self.shape) * neighbours
+            self.reads_a_point *= 2 ** len(split.named)
         if self._outside == "zero" and self.dtype == FLOAT8_E8M0:
             raise InvalidRequest(f"{self.dtype} has no zero", "use {outside=clamp}")
+        self._rows = Rows(split, buffer)
 
-    def into(self, out: Array, buffer: Buffer) -> Array:
-        """Fill a C-contiguous array of the result's shape and dtype."""
-        rows = Rows(self._split, buffer)
-        for batch in batches(self._points):
+    def read(self, points: Array, empty: Allocator = np.empty) -> Array:
+        """`empty` allocates the result, and may refuse it before anything is read."""
+        points = checked_points(points, self._split, fractions=self._interpolates)
+        out = empty((len(points), *self.row_shape), self.dtype)
+        for batch in batches(points):
             if self._interpolates:
-                coordinates = coordinates_of(self._points, batch, self._split, self._outside)
-                interpolation.interpolate(self._split, rows, coordinates, out[batch])
+                coordinates = coordinates_of(points, batch, self._split, self._outside)
+                interpolation.interpolate(self._split, self._rows, coordinates, out[batch])
             else:
-                self._copy(rows, batch, out[batch])
+                self._copy(out[batch], *self._index(points, batch))
         return out
 
-    def _copy(self, rows: Rows, batch: slice, out: Array) -> None:
-        split, quantization = self._split, self._split.tensor.quantization
-        index, beyond = self._index(batch)
+    def _copy(self, out: Array, index: Array, beyond: Array | None) -> None:
+        split, rows, quantization = self._split, self._rows, self._split.tensor.quantization
         for block in rows.blocks(len(out), _BLOCK_ELEMENTS):
             check_cancelled()
             some, within = index[:, block[0]], block[1:]
@@ -80,11 +82,11 @@ class Gather:
             if beyond is not None:
                 self._zero(out[block], beyond[block[0]], some, within)
 
-    def _index(self, batch: slice) -> tuple[Array, Array | None]:
+    def _index(self, points: Array, batch: slice) -> tuple[Array, Array | None]:
         """With the points that are to give zeros."""
         if self._outside is None:
-            return index_of(self._points, batch, self._split), None
-        wanted = coordinates_of(self._points, batch, self._split, self._outside).astype(np.int64)
+            return index_of(points, batch, self._split), None
+        wanted = coordinates_of(points, batch, self._split, self._outside).astype(np.int64)
         index = wanted.clip(0, lengths_of(self._split, np.int64) - 1)
         return index, (index != wanted).any(axis=0) if self._outside == "zero" else None
 

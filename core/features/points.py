@@ -1,11 +1,11 @@
 """Points: an array with a row for each point, and a column of coordinates for each named axis."""
 
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Literal, NoReturn
 
 import numpy as np
 
-from core.cancellation import check_cancelled
 from core.dtypes import Array, is_float
 from core.errors import DtypeMismatch, InvalidRequest, OutOfBounds
 from core.features.axes import Axes, Split, find_axes
@@ -19,7 +19,6 @@ _POINTS_AT_ONCE = 8192
 
 def checked_points(points: Array, split: Split, fractions: bool = False) -> Array:
     """The points with shape (points, axes). Their bounds are checked as they are used."""
-    split.check_named_are_whole()
     axes = len(split.named)
     if not axes and (split.rest or fractions):
         raise InvalidRequest("points lie on at least one axis; name it")
@@ -62,7 +61,6 @@ def every_axis(tensor: TensorInfo, axes: Axes | None) -> tuple[Axes, Selection]:
 
 def batches(points: Array) -> Iterator[slice]:
     for start in range(0, len(points), _POINTS_AT_ONCE):
-        check_cancelled()
         yield slice(start, min(start + _POINTS_AT_ONCE, len(points)))
 
 
@@ -70,8 +68,8 @@ def index_of(points: Array, batch: slice, split: Split) -> Array:
     """Some of the points as int64 of shape (axes, points), if they all lie in the tensor."""
     index = np.ascontiguousarray(points[batch].T, np.int64)
     # Seen as unsigned, a negative coordinate is too large: one pass finds both faults.
-    largest = index.view(np.uint64).max(axis=1).tolist()
-    if any(found >= length for found, length in zip(largest, split.named_shape, strict=True)):
+    largest = np.maximum.reduce(index.view(np.uint64), axis=1).tolist()
+    if any(map(operator.ge, largest, split.named_shape, strict=True)):
         refuse(points, batch, split, index.view(np.uint64) >= lengths_of(split, np.uint64))
     return index
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -80,12 +81,18 @@ class Rows:
 
     def _take_from_table(self, index: Array, out: Array | None) -> Array:
         """The buffer is whole rows end to end, which `take` copies faster than indexing does."""
-        first, skipped = divmod(self._part.offset_bytes, self._row_bytes)
-        rows = (self._part.size_bytes - skipped) // self._row_bytes
-        table: Array = np.ndarray((rows, *self._shape), self._array.dtype, self._buffer, skipped)
+        first, table = self._table
         positions = self._positions(index, self._row_bytes, first)
         taken: Array = table.take(positions, 0, out, "wrap")  # "raise" would fill a copy of `out`
         return taken
+
+    @cached_property
+    def _table(self) -> tuple[int, Array]:
+        """With the number of the row at the tensor's origin."""
+        first, skipped = divmod(self._part.offset_bytes, self._row_bytes)
+        rows = (self._part.size_bytes - skipped) // self._row_bytes
+        memory = np.frombuffer(self._buffer, np.uint8)
+        return first, np.ndarray((rows, *self._shape), self._array.dtype, memory, skipped)
 
     def _positions(self, index: Array, unit_bytes: int, first: int) -> Array:
         if self._strides == (unit_bytes,) and not first:

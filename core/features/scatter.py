@@ -16,7 +16,7 @@ from core.features.points import batches, checked_points, index_of
 from core.selection import Selection
 from core.tensor import TensorInfo
 
-_BLOCK_ELEMENTS = 1 << 18
+_BLOCK_ELEMENTS = 1 << 20
 
 
 class ScatterOptions(NamedTuple):
@@ -38,6 +38,7 @@ class Scatter:
         empty: Allocator = np.empty,
     ) -> None:
         self._split = split = Split.of(tensor, find_axes(tensor, options.axes), options.selection)
+        split.check_named_are_whole()
         points = checked_points(points, split)
         if not split.named:
             raise InvalidRequest(f"{tensor.name} has no axes; write its one element instead")
@@ -53,6 +54,7 @@ class Scatter:
         self._values, self._quantization = values, tensor.quantization if options.quantize else None
         self.index = empty(points.shape[::-1], np.dtype(np.int64))
         for batch in batches(points):
+            check_cancelled()
             self.index[:, batch] = index_of(points, batch, split)
 
     def rows(self) -> Iterator[Array]:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from core.dtypes import Allocator, Array, Dtype
 from core.errors import InvalidRequest
 from core.features.axes import Axes, are_letters
-from core.features.gather import Gather, GatherOptions
+from core.features.gather import GatherOptions
 from core.features.points import every_axis
 from core.features.reduction import Op, Reduction
 from core.formats.array_file import ArrayFile
-from core.layout import check_own_order
+from core.layout import arranged, check_own_order, rearranged
 from core.limits import MAX_RANK, Limits, check_limit
 from core.operations.reading import lock_in_turn, point_reader
 from core.precondition import TensorRef
@@ -22,7 +22,7 @@ from core.selection import Selection
 from core.storage import Store
 from core.storage.buffers.waiting import QUICK_BYTES, WouldWait, is_quick
 from core.storage.entry import Stamp
-from core.tensor import Shape, TensorInfo, dense_strides
+from core.tensor import Shape, TensorInfo, dense_info
 
 _QUICK_POINTS = 16_384
 _QUICK_FAULTS_IN_MEMORY, _QUICK_FAULTS_ON_DISK = 2048, 64
@@ -31,9 +31,9 @@ _QUICK_COMPUTED_ELEMENTS = 1 << 17
 
 
 class Result(NamedTuple):
-    """`reader` holds a copy, made of the one version that `stamp` names."""
+    """`values` is a copy in C order, made of the one version that `stamp` names."""
 
-    reader: Reader
+    values: Array
     stamp: Stamp
 
 
@@ -95,11 +95,12 @@ def reduce(
             is_quick(reduction.part) and reduction.part.count <= _QUICK_COMPUTED_ELEMENTS
         ):
             raise WouldWait
-        values = reduction.into(empty(reduction.shape, reduction.dtype), reader.buffer)
-    result = _reader_of(values, info.name, reduction.layout)
-    if layout is not None and reader.info.layout is not None:
-        result = result.arranged(layout, gone={*reader.info.layout, *selection.letters})
-    return Result(result, lock.stamp)
+        answer = dense_info(reduction.dtype, reduction.shape, reduction.layout, info.name)
+        if layout is not None and reader.info.layout is not None:
+            answer = rearranged(answer, layout, gone={*reader.info.layout, *selection.letters})
+        values = empty(answer.shape, answer.dtype)
+        reduction.into(_in_order(values, answer, reduction.layout), reader.buffer)
+        return Result(values, lock.stamp)
 
 
 def read_points(file: ArrayFile, limits: Limits, empty: Allocator) -> Array:
@@ -115,9 +116,9 @@ def check_feature_bytes(shape: Shape, dtype: Dtype, limits: Limits) -> None:
     check_limit(nbytes, limits.feature_bytes, "bytes of features", hint)
 
 
-def are_quick_to_reach(store: Store, tensor: TensorInfo, points: int) -> bool:
+def are_quick_to_reach(store: Store, span_bytes: int, points: int) -> bool:
     """Points that lie far apart each cost a page fault, which on a disk may be a read."""
-    faults = min(points, tensor.span_bytes // _BYTES_A_FAULT)
+    faults = min(points, span_bytes // _BYTES_A_FAULT)
     most_faults = _QUICK_FAULTS_IN_MEMORY if store.in_memory else _QUICK_FAULTS_ON_DISK
     return points <= _QUICK_POINTS and faults <= most_faults
 
@@ -129,20 +130,24 @@ def _gathered(
     options: GatherOptions,
     empty: Allocator,
     wait: bool,
-) -> Reader:
-    plan = Gather(reader.info, points, options, reader.dequantizes)
-    check_feature_bytes(plan.shape, plan.dtype, store.limits)
-    most = QUICK_BYTES // plan.dtype.itemsize
-    if options.interpolate or reader.dequantizes:
-        most = _QUICK_COMPUTED_ELEMENTS
-    if not wait and not (
-        plan.elements_read <= most and are_quick_to_reach(store, reader.info, plan.shape[0])
-    ):
-        raise WouldWait
-    return _reader_of(plan.into(empty(plan.shape, plan.dtype), reader.buffer), reader.info.name)
+) -> Array:
+    plan = reader.gatherer(options)
+
+    def room(shape: Shape, dtype: Dtype) -> Array:
+        check_feature_bytes(shape, dtype, store.limits)
+        computes = options.interpolate or reader.dequantizes
+        most = _QUICK_COMPUTED_ELEMENTS if computes else QUICK_BYTES // dtype.itemsize
+        is_small = shape[0] * plan.reads_a_point <= most
+        if not (wait or (is_small and are_quick_to_reach(store, plan.span_bytes, shape[0]))):
+            raise WouldWait
+        return empty(shape, dtype)
+
+    return plan.read(points, room)
 
 
-def _reader_of(values: Array, name: str, layout: str | None = None) -> Reader:
-    strides = dense_strides(values.shape, values.itemsize)
-    info = TensorInfo(values.dtype, values.shape, strides, 0, values.nbytes, layout, name=name)
-    return Reader(info, values)
+def _in_order(values: Array, answer: TensorInfo, layout: str | None) -> Array:
+    """A view of the answer's values with the axes of `layout`."""
+    if answer.layout == layout:
+        return values
+    dense = dense_info(answer.dtype, answer.shape, answer.layout, answer.name)
+    return arranged(dense, layout or "").view(values)

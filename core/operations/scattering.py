@@ -67,7 +67,7 @@ def scatter(
             info = named(entry.info, layout)
             values = _values(body, info, options, dtype)
             plan = Scatter(info, body.points, values, options, scratch.empty)
-            if not wait and not are_quick_to_reach(store, info, plan.shape[0]):
+            if not wait and not are_quick_to_reach(store, info.span_bytes, plan.shape[0]):
                 raise WouldWait
             with store.begin(wait=wait) as transaction:
                 transaction.scatter(

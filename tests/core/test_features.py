@@ -394,11 +394,11 @@ def test_argmax_counts_in_the_whole_tensor():
         lambda view: view.gather([0, 1]),
         lambda view: view.gather([0.5], interpolate="linear"),
         lambda view: view.reduce("sum"),
-        lambda view: view.scatter([0], np.ones((1, 1 << 21), "u1")),
+        lambda view: view.scatter([0], np.ones((1, 1 << 22), "u1")),
     ],
 )
 def test_a_long_job_stops_when_its_caller_has_gone(job):
-    table, answers = np.zeros((2, 1 << 21), "u1"), iter([False, False, False, True])
+    table, answers = np.zeros((2, 1 << 22), "u1"), iter([False, False, False, True])
 
     def run():
         caller_is_gone.set(lambda: next(answers))

@@ -129,8 +129,8 @@ def test_racing_scatters_lose_no_row_and_show_no_half(store, other):
         worker, rows = (store, other)[number % 2], [number, 79 - number]
         version = put_rows(worker, "t", rows, np.full((2, 600), number + 1, "i4")).version
         table, stamp = gather(worker, TensorRef("t"), np.arange(80), GatherOptions(), np.empty)
-        assert np.array_equal(table.array(), table.array()[::-1])
-        assert np.count_nonzero(table.array()) == (stamp.version - 1) * 2 * 600
+        assert np.array_equal(table, table[::-1])
+        assert np.count_nonzero(table) == (stamp.version - 1) * 2 * 600
         return version
 
     with ThreadPoolExecutor(8) as threads:

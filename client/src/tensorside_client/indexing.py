@@ -57,6 +57,12 @@ def as_key(key: object) -> Key:
     return tuple(item if _is_basic(item) else _index_array(item) for item in items)
 
 
+def is_row_ids(key: object) -> bool:
+    """The commonest key with an array is the points of a gather as it stands."""
+    is_vector = type(key) is np.ndarray and key.ndim == 1 and key.dtype.kind in "iu"
+    return is_vector and not _has_negative(np.asarray(key))
+
+
 def has_arrays(key: Key) -> bool:
     return any(type(item) is np.ndarray for item in key)
 

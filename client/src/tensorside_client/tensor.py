@@ -315,6 +315,8 @@ class Tensor:
         """Whatever NumPy gives for this index."""
         from tensorside_client import indexing
 
+        if indexing.is_row_ids(key):
+            return self.gather(key)
         key = indexing.as_key(key)
         if not indexing.has_arrays(key):
             return indexing.with_new_axes(self.read(index=indexing.without_new_axes(key)), key)
