@@ -25,7 +25,7 @@ def record_nodes(
     """The model runs twice. Exposing its nodes keeps ONNX Runtime from fusing them, which could
     hide a fault of a fused kernel, so the outputs come from the model as it is.
     """
-    model = _without_external_weights(runtime.path)
+    model = _without_weights(runtime.path)
     outputs = [output.name for output in model.graph.output]
     own = runtime.run_as_it_is()
 
@@ -35,7 +35,7 @@ def record_nodes(
     layers = {layer: layers[layer] for layer in chosen(layers, include, exclude)}
     needed = [scales[name] for name in (*layers.values(), *outputs) if name in scales]
     parameter_names = [name for x in needed for name in (x.scale, x.zero_point) if name]
-    exposed = runtime.run_exposing(model, [*layers.values(), *parameter_names])
+    exposed = runtime.run_exposing(sorted({*layers.values(), *parameter_names} - {*outputs}))
     parameters = {
         name: exposed.values[name]
         for name in parameter_names
@@ -63,11 +63,12 @@ def _quantization(
     return scale.quantization(parameters, value)
 
 
-def _without_external_weights(path: str) -> onnx.ModelProto:
+def _without_weights(path: str) -> onnx.ModelProto:
     try:
         model = onnx.load(path, "protobuf", load_external_data=False)
     except DecodeError:
         model = onnx.ModelProto()
     if not model.HasField("graph"):
         raise BadFile(f"{path} is no ONNX model, or is cut short; export or fetch it again")
-    return model
+    model.graph.ClearField("initializer")
+    return onnx.load_from_string(model.SerializeToString())  # only a new message frees their memory

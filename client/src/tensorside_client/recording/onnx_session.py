@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,12 +45,14 @@ class Runtime(NamedTuple):
     def run_as_it_is(self) -> Results:
         return self._run(self.path, self._options())
 
-    def run_exposing(self, model: onnx.ModelProto, names: Sequence[str]) -> Results:
-        """`model` lacks its external weights, and gains `names` as outputs."""
-        own = {output.name for output in model.graph.output}
-        for name in dict.fromkeys(names):
-            if name not in own:
-                model.graph.output.add(name=name)
+    def run_exposing(self, names: Iterable[str]) -> Results:
+        """With these as further outputs."""
+        more = onnx.ModelProto()
+        for name in names:
+            more.graph.output.add(name=name)
+        # Protobuf merges messages that are joined, so the weights need no parsing and no copy.
+        with open(self.path, "rb") as file:
+            model = file.read() + more.SerializeToString()
         options = self._options()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False  # an arena would take up to twice the results' size
@@ -58,7 +60,7 @@ class Runtime(NamedTuple):
             "session.model_external_initializers_file_folder_path",
             os.path.dirname(os.path.abspath(self.path)),
         )
-        return self._run(model.SerializeToString(), options)
+        return self._run(model, options)
 
     def _options(self) -> Any:
         options = onnxruntime.SessionOptions()
