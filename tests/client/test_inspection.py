@@ -59,6 +59,7 @@ def test_images(tensor, array):
     image = tensor.image(c=1, colormap="gray", vmin=0)
     assert Image.open(io.BytesIO(image)).size == (5, 4)
     assert (image.low, image.high, image.version) == (0, array[..., 1].max(), 1)
+    assert tensor.image(c=1, percentile=75).high < image.high
     assert tensor.image(c=1, against=tensor).low == 0
 
 

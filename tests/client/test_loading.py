@@ -250,6 +250,10 @@ def test_a_dict_holds_any_mixture_of_dtypes_in_its_own_order(client, name, form)
 def test_bit_patterns_in_an_array_of_integers(client, name):
     bits = np.uint16([0x3F80, 0x4000])
     assert client.load(name, bits, dtype="bfloat16").read().tolist() == [1, 2]
+    assert client.load(name, bits[:1] * [0, 1], dtype="bfloat16", cast=True)[1] == 16256
+    with pytest.raises(errors.DtypeMismatch, match="cast=True"):
+        client.load(name + "2", np.ones(2, "f4"), dtype="int32")
+    assert client.load(name + "2", np.ones(2, "f4"), dtype="int32", cast=True).dtype == np.int32
 
 
 def test_raw_dumps_and_json(client, name, tmp_path):
@@ -265,6 +269,10 @@ def test_raw_dumps_and_json(client, name, tmp_path):
         client.load(name, array, shape=[24])
     steps = client.load(name + "q", b"\3\5", dtype="int8", shape=[2], scale=0.5, zero_point=1)
     assert steps.read(dequantize=True).tolist() == [1, 2]
+    ties = {"dtype": "int8", "scale": 1, "rounding": "even", "quantize": True}
+    assert client.load(name + "e", [0.5, 1.5], **ties).read().tolist() == [0, 2]
+    swapped = client.load(name + "s", array.astype(">f4").tobytes(), dtype=">f4", shape=array.shape)
+    assert_same(swapped.read(), array)
     for file in ("x.raw", "x.BIN", "x.json", "x.npy", "fc.weight"):
         tensor.save(tmp_path / file)
         tensor[...] = 0

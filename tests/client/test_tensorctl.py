@@ -258,6 +258,7 @@ def test_stats_dequantizes_those_that_are_quantized(tensorctl, client, name):
     client.register(f"{name}f", shape=[2], dtype="float32", fill=2.5)
     lines = tensorctl("stats", "--prefix", name, "--dequantize").splitlines()[1:]
     assert [line.split().count("2.5") for line in lines] == [3, 3]
+    assert "int8 as real" in lines[0] and "as stored" in tensorctl("stats", "--prefix", name)
 
 
 def test_files_that_are_not_what_the_command_needs(tensorctl, client, name, tmp_path):
@@ -375,6 +376,12 @@ def test_comparing_files_with_no_service(tensorctl, tmp_path, shm_path):
     np.save(tmp_path / "dump/labels.npy", np.array(["cat"]))
     assert "skipped labels in dump" in tensorctl("compare", "dump", "dump/", env=alone, code=1)
     tensorctl("compare", "dump/layer2.npy", "dump/layer10.npy", env=alone)
+    (ARRAY * 2 + 3).astype("u1").tofile(tmp_path / "out.raw")
+    dump = ["--dtype", "uint8", "--shape", "1,4,5,3", "--scale", 0.5, "--zero-point", 3]
+    tensorctl("compare", "out.raw", "dump/layer2.npy", *dump, env=alone)
+    tensorctl("compare", "dump/layer2.npy", "out.raw", *dump, env=alone)
+    np.savez(tmp_path / "words.npz", labels=np.array(["cat"]))
+    assert "no numeric array" in tensorctl("compare", "words.npz", "dump", env=alone, code=1)
     tensorctl("compare", "a.safetensors", "typo.safetensors", env=alone, code=7)
     assert not any(shm_path.iterdir())
 

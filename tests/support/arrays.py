@@ -1,6 +1,5 @@
 """Random arrays and tensors, each tensor with a twin that NumPy alone has built."""
 
-
 from core import Reader, define, sub_tensor
 from core.dtypes import DTYPES
 from tests.support.dtypes import random_bits

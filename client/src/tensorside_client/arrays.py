@@ -24,17 +24,13 @@ class Values(NamedTuple):
     small_float: str | None = None
 
     def stated_dtype(self, stated: str | None) -> str | None:
-        """What `dtype=` must say, given what the caller said."""
-        if stated is None:
-            return self.small_float
-        own = self.array.dtype
-        holds_bits = own.kind == "V" or (own.kind == "u" and stated in SMALL_FLOATS)
-        if holds_bits and self.small_float is None:
+        """What `dtype=` must say, given what the caller said. It cannot name two dtypes at once."""
+        if self.small_float is None:
             return stated
-        if stated != (name := self.small_float or own.name):
+        if stated not in (None, self.small_float):
             raise InvalidRequest(
-                f"dtype={stated} only says what an array of bit patterns holds, and this one holds "
-                f"{name}; convert it with astype, or register the tensor and load with cast=True"
+                f"dtype={stated} would misread this array, which holds {self.small_float}; "
+                "convert it yourself, or register the tensor and load with cast=True"
             )
         return self.small_float
 

@@ -15,6 +15,7 @@ from tensorside_client.errors import Damaged, NotFound
 from tensorside_client.events import Event, events
 from tensorside_client.http import Body, Progress, Transport
 from tensorside_client.results import Number, Quantization, Record, RunComparison, RunStatistics
+from tensorside_client.results.descriptors import Rounding
 from tensorside_client.results.text import counted
 from tensorside_client.targets import Index, Item, query, selection, tensor_path
 from tensorside_client.tensor import Tensor, layout_of
@@ -180,6 +181,7 @@ class Client:
         shape: Sequence[int] | None = None,
         scale: float | None = None,
         zero_point: int | None = None,
+        rounding: Rounding | None = None,
         source: str | None = None,
         progress: Progress | None = None,
         index: Index | None = None,
@@ -204,6 +206,7 @@ class Client:
             "ttl": ttl,
             "scale": scale,
             "zero_point": zero_point,
+            "rounding": rounding,
             "source": source,
             **description,
         }

@@ -438,6 +438,8 @@ class Tensor:
         dtype: DTypeLike | None = None,
         format: Format | None = None,
         shape: Sequence[int] | None = None,
+        scale: float | None = None,
+        zero_point: int | None = None,
         progress: Progress | None = None,
         index: Index | None = None,
         **axes: Item,
@@ -445,6 +447,7 @@ class Tensor:
         """With a handle, an array or a file, by np.isclose's rule or by an SNR in dB.
 
         The result is true only if they are close. `by="c"` adds the figures for each channel.
+        `scale` and `zero_point` give real values to expected integers.
         """
         options = {"rtol": rtol, "atol": atol, "min_snr": min_snr, "by": by, "layout": layout}
         if isinstance(expected, Tensor):
@@ -452,6 +455,7 @@ class Tensor:
             description["with"] = self._name_beside(expected)
         else:
             body, description = upload_of(expected, dtype, format, shape)
+        description |= {"scale": scale, "zero_point": zero_point}
         chosen = selection(index, axes)
         target = self._target("compare", options | description, chosen)
         figures = self._transport.json("POST", target, body, progress)
@@ -473,6 +477,7 @@ class Tensor:
         colormap: str | None = None,
         vmin: float | None = None,
         vmax: float | None = None,
+        percentile: float | None = None,
         size: int | None = None,
         against: Tensor | None = None,
         layout: str | None = None,
@@ -481,9 +486,18 @@ class Tensor:
         **axes: Item,
     ) -> Image:
         """A heat map of two axes, or a sheet of three along `by`; with `against`, of the error."""
-        colours = {"rgb": rgb, "colormap": colormap, "vmin": vmin, "vmax": vmax, "size": size}
-        other = None if against is None else self._name_beside(against)
-        options = colours | {"by": by, "with": other, "layout": layout, "dequantize": dequantize}
+        options = {
+            "by": by,
+            "rgb": rgb,
+            "colormap": colormap,
+            "vmin": vmin,
+            "vmax": vmax,
+            "percentile": percentile,
+            "size": size,
+            "with": None if against is None else self._name_beside(against),
+            "layout": layout,
+            "dequantize": dequantize,
+        }
         target = self._target("image", options, selection(index, axes))
         return self._transport.request("GET", target, Image.received)
 

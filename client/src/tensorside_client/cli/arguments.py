@@ -103,8 +103,7 @@ def _load(parser: ArgumentParser) -> None:
     add("--prefix", default="", help="goes before every name")
     add("--layout", help="the order of the file's axes, such as NCHW")
     _add_file_description(parser)
-    add("--scale", type=float, help="the quantization of a new name")
-    add("--zero-point", type=int, metavar="Z", help="with --scale; default: 0")
+    add("--rounding", choices=["away", "even"], help="of ties, with --scale; default: away")
     add("--cast", action="store_true", help="convert to the tensor's dtype")
     add("--quantize", action="store_true", help="quantize floats into a quantized tensor")
     add("--replace", action="store_true", help="register the name anew if the file does not fit")
@@ -202,6 +201,8 @@ def _add_file_description(parser: ArgumentParser) -> None:
     add("--dtype", help="of a raw file; or the small float whose bits a .npy holds, as bfloat16")
     add("--shape", type=_shape, help="of a raw file, as 1,224,224,3; default: the tensor's")
     add("--format", choices=_FORMATS, help="default: as the name ends; with --shape, raw")
+    add("--scale", type=float, help="the quantization of the file's integers, or of a new name")
+    add("--zero-point", type=int, metavar="Z", help="with --scale; default: 0")
 
 
 def _add_select(parser: ArgumentParser) -> None:

@@ -9,26 +9,26 @@ from typing import Any
 from tensorside_client.cli import exits
 from tensorside_client.cli.operands import kind_of
 from tensorside_client.cli.output import show, show_json
-from tensorside_client.cli.paths import holds_many, may_hold_tensors
+from tensorside_client.cli.paths import holds_many, is_npy, may_hold_tensors
 from tensorside_client.cli.progress import progress_bar
 from tensorside_client.client import Client
-from tensorside_client.errors import RankMismatch, ShapeMismatch
+from tensorside_client.errors import BadFile, RankMismatch, ShapeMismatch, TensorsideError
 from tensorside_client.hints import in_shell
 from tensorside_client.results import RunComparison
 from tensorside_client.results.text import counted
 from tensorside_client.tensor import Tensor
 
 _FOR_ALL = ("rtol", "atol", "min_snr", "layout")
-_FOR_TENSORS = ("by", "dtype", "format", "shape")
+_FOR_A_FILE = ("format", "shape", "scale", "zero_point")
 
 
 def compare(client: Client, arguments: Namespace) -> int:
     actual, expected = arguments.actual, arguments.expected
-    kind = arguments.kind or kind_of(client, actual, expected)
+    kind = arguments.kind = arguments.kind or kind_of(client, actual, expected)
     if kind == "files":
         close = _files(arguments)
     elif kind == "prefixes":
-        _refuse(arguments, _FOR_TENSORS, "two tensors, not for two runs")
+        _refuse(arguments, ("by", "dtype", *_FOR_A_FILE), "two tensors, not for two runs")
         if actual == expected:
             raise exits.UsageError(f"both prefixes are {actual!r}, which could show no difference")
         close = _runs(client, (actual, expected), arguments, {})
@@ -41,16 +41,13 @@ def compare(client: Client, arguments: Namespace) -> int:
 
 def _tensors(tensor: Tensor, expected: Tensor | str, arguments: Namespace) -> bool:
     _refuse(arguments, ("match", "map"), "two runs, not for two tensors")
-    options = _options(arguments, *_FOR_ALL, *_FOR_TENSORS) | arguments.selection
+    options = _options(arguments, *_FOR_ALL, "by") | arguments.selection
+    options |= _description(arguments, of=arguments.expected)
     try:
         with progress_bar(arguments.expected) as progress:
             found = tensor.compare(expected, progress=progress, **options)
     except (RankMismatch, ShapeMismatch) as error:
-        if arguments.json:
-            show_json({"close": False, "error": exits.problem_of(error)})
-        else:
-            show(f"different: {error.explained(in_shell)}")
-        return False
+        return _incomparable(error, arguments)
     if arguments.json:
         show_json(found)
         return found.close
@@ -58,6 +55,14 @@ def _tensors(tensor: Tensor, expected: Tensor | str, arguments: Namespace) -> bo
         print(found.by_report().text())
     print(found)
     return found.close
+
+
+def _incomparable(error: TensorsideError, arguments: Namespace) -> bool:
+    if arguments.json:
+        show_json({"close": False, "error": exits.problem_of(error)})
+    else:
+        show(f"different: {error.explained(in_shell)}")
+    return False
 
 
 def _runs(
@@ -94,7 +99,7 @@ def _files(arguments: Namespace) -> bool:
     if holds_many(paths[1]) != are_runs:
         raise exits.UsageError("give two archives or folders, or two files of one tensor each")
     if are_runs:
-        _refuse(arguments, ("by", "format", "shape"), "two tensors, not for two runs")
+        _refuse(arguments, ("by", *_FOR_A_FILE), "two tensors, not for two runs")
     with Client.temporary() as client:
         if not are_runs:
             return _tensors(_loaded_file(client, arguments), paths[1], arguments)
@@ -103,6 +108,8 @@ def _files(arguments: Namespace) -> bool:
             with progress_bar(path) as progress:
                 options = _options(arguments, "layout", "dtype")
                 loaded = client.load_many(path, prefix=prefix, progress=progress, **options)
+            if not loaded.loaded:
+                return _incomparable(BadFile(f"{path} holds no numeric array"), arguments)
             for name, detail in loaded.skipped.items():
                 if may_hold_tensors(name, detail):
                     skipped[f"{name} in {path}"] = detail
@@ -111,8 +118,17 @@ def _files(arguments: Namespace) -> bool:
 
 def _loaded_file(client: Client, arguments: Namespace) -> Tensor:
     with progress_bar(arguments.actual) as progress:
-        options = _options(arguments, "layout", "dtype", "format", "shape")
+        options = _options(arguments, "layout") | _description(arguments, of=arguments.actual)
         return client.load("actual", arguments.actual, progress=progress, **options)
+
+
+def _description(arguments: Namespace, of: str) -> dict[str, Any]:
+    """Between a .npy and a raw dump, the options describe the dump."""
+    if arguments.kind == "files":
+        sides = [path for path in (arguments.actual, arguments.expected) if is_npy(path)]
+        if sides == [of]:
+            return {}
+    return _options(arguments, "dtype", *_FOR_A_FILE)
 
 
 def _options(arguments: Namespace, *keys: str) -> dict[str, Any]:

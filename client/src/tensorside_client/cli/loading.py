@@ -14,7 +14,8 @@ from tensorside_client.client import Client, Loaded
 from tensorside_client.errors import BadFile
 
 _FOR_ALL = ("layout", "dtype", "cast", "replace", "ttl")
-_FOR_ONE = ("quantize", "if_version", "if_id", "format", "shape", "scale", "zero_point")
+_QUANTIZATION = ("quantize", "scale", "zero_point", "rounding")
+_FOR_ONE = ("if_version", "if_id", "format", "shape", *_QUANTIZATION)
 
 
 def load(client: Client, arguments: Namespace) -> None:

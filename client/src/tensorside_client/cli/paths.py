@@ -3,7 +3,7 @@
 import os
 
 from tensorside_client.bodies import FORMATS, first_bytes, suffix_of
-from tensorside_client.signatures import NOT_NPY, is_index, is_safetensors, is_zip
+from tensorside_client.signatures import NOT_NPY, NPY_MAGIC, is_index, is_safetensors, is_zip
 
 ARCHIVE_SUFFIXES = (".npz", ".zip", ".safetensors")
 
@@ -17,6 +17,10 @@ def holds_many(path: str) -> bool:
         return True
     start = b"" if suffix == ".raw" else first_bytes(path)
     return is_zip(start) or is_safetensors(start)
+
+
+def is_npy(path: str) -> bool:
+    return first_bytes(path).startswith(NPY_MAGIC)
 
 
 def is_single_file_name(path: str) -> bool:

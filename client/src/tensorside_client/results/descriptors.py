@@ -1,7 +1,9 @@
 """How the service describes a tensor."""
 
 from collections.abc import Sequence
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypeAlias, TypedDict
+
+Rounding: TypeAlias = Literal["away", "even"]  # of ties: TFLite's rule, or ONNX's and torch's
 
 
 class Quantization(TypedDict):
@@ -10,7 +12,7 @@ class Quantization(TypedDict):
     scale: float | Sequence[float]
     zero_point: NotRequired[int | Sequence[int]]
     axis: NotRequired[int]
-    rounding: NotRequired[Literal["away", "even"]]
+    rounding: NotRequired[Rounding]
 
 
 class Source(TypedDict):
