@@ -16,7 +16,7 @@ from app.schemas.features import Coordinates, GatherQuery, ReduceQuery, Rows, Sc
 from app.schemas.responses import Data
 from core.features.gather import GatherOptions
 from core.features.scatter import ScatterOptions
-from core.formats.json_text import QUICK_JSON_BYTES, read_json
+from core.formats.json_text import QUICK_JSON_BYTES, read_json_arrays
 from core.formats.lists import coordinates
 from core.formats.npy import MAGIC, open_npy
 from core.formats.stream import Stream
@@ -70,7 +70,7 @@ def gather_response(
         elif not wait and (stream.size or 0) > QUICK_JSON_BYTES:
             raise WouldWait
         else:
-            document = read_json(stream, store.limits, "a .npy, or a JSON list of points")
+            document = read_json_arrays(stream, store.limits, "a .npy, or a JSON list of points")
             points = coordinates(document, "points", fractions=bool(query.interpolate))
         format = query.format or ("npy" if is_npy else "json")
         result = features.gather(

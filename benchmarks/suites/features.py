@@ -33,6 +33,8 @@ def _table(client: Client, valkey: redis.Redis, width: int) -> Iterator[Row]:
     table = np.tile(sample((_ROWS // 100, width), "float16"), (100, 1))
     table.view(np.uint32)[:, 0] = np.arange(_ROWS)
     handle = client.load("table", table, replace=True)
+    if not np.array_equal(handle.read().view(np.uint32), table.view(np.uint32)):
+        raise RuntimeError("the table was loaded wrongly")  # and now its pages are mapped
     for some in batched(range(_ROWS), 10_000, strict=True):
         valkey.mset({str(id): table[id].tobytes() for id in some})
     ids = np.empty(0, np.int64)

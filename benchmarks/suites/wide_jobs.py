@@ -12,7 +12,7 @@ from benchmarks.harness.servers import Server
 from benchmarks.harness.timing import Work, command
 from benchmarks.harness.wire import Pieces, elements, npy_pieces
 from benchmarks.suites.inspection import numpy_comparison, numpy_image, numpy_statistics
-from core import NumPyBinLoader, Reader, Selection, define
+from core import NumPyBinLoader, Reader, Selection, View, define
 from core.dtypes import Array, as_bytes
 from core.inspection.comparison import compare
 from core.inspection.part import Part
@@ -42,6 +42,7 @@ class Jobs:
         array = self._array
         yield from (self._load(), self._buffer(), self._point(), self._write_point())
         yield from self._points()
+        yield from self.features()
         yield self._read("download", array)
         yield self._read("download as NCHW", array.transpose(0, 3, 1, 2), layout="NCHW")
         yield self._read("a channel plane", array[0, :, :, 1], n=0, c=1)
@@ -49,6 +50,44 @@ class Jobs:
         if array.nbytes < 1 << 30:  # NumPy's calls take several times the array's size
             yield from (self._statistics(), self._comparison())
         yield self._image()
+
+    def features(self) -> Iterator[Job]:
+        array, rng = self._array, np.random.default_rng(2)
+        points = rng.integers(array.shape[:3], size=(2000, 3))
+        index, rows = tuple(points.T), array[tuple(points.T)]
+        right, body = partial(_same, rows), npy_pieces(points)
+        ways = {
+            "core": Work(partial(self._reader.gather, points, "nhw"), right),
+            "HTTP": Work(
+                lambda: elements(self._http("POST", "/gather?axes=nhw", body), rows), right
+            ),
+            "client": Work(partial(self._tensor.gather, points, axes="nhw"), right),
+        }
+        yield Job(
+            "gather 2,000 vectors", partial(array.__getitem__, index), ways, body, rows.nbytes
+        )
+
+        view = View(self._reader.info, self._room)
+        ways = {
+            "core": Work(
+                partial(view.scatter, points, rows, "nhw"), lambda _: right(self._room[index])
+            ),
+            "client": Work(partial(self._tensor.scatter, points, rows, axes="nhw"), self._holds),
+        }
+        numpy = partial(self._room.__setitem__, index, rows)
+        yield Job("scatter 2,000 vectors", numpy, ways, [*body, as_bytes(rows)])
+
+        pooled = partial(array.mean, (1, 2), np.float64)
+        means = pooled()
+        close = partial(np.allclose, means)
+        ways = {
+            "core": Work(partial(self._reader.reduce, "mean", "hw"), close),
+            "HTTP": Work(
+                lambda: elements(self._http("GET", "/reduce?op=mean&over=hw"), means), close
+            ),
+            "client": Work(partial(self._tensor.reduce, "mean", over="hw"), close),
+        }
+        yield Job("mean over h and w", pooled, ways, (), means.nbytes)
 
     def _http(self, method: str, tail: str, body: Pieces = ()) -> Array:
         return self._server.http.call(method, f"/v1/tensors/t{tail}", body)

@@ -13,7 +13,7 @@ import numpy as np
 from core.dtypes import Array, Dtype, as_bytes, is_float, parse_dtype
 from core.errors import BadFile, InvalidRequest, ShapeMismatch, ValueOutOfRange, quoted
 from core.formats.array_file import ArrayFile
-from core.formats.json_text import read_json
+from core.formats.json_text import read_json_arrays
 from core.formats.lists import from_lists
 from core.formats.npy import MAGIC, open_npy
 from core.formats.sniffing import SNIFF_BYTES, wrong_format
@@ -134,7 +134,7 @@ def _read_json(
     stream: Stream, body: BodyOptions, limits: Limits
 ) -> tuple[Any, Dtype | None, Shape | None]:
     """The nested lists, with the dtype and the shape if they are stated."""
-    document = read_json(stream, limits, "nested lists in JSON")
+    document = read_json_arrays(stream, limits, "nested lists in JSON")
     if not isinstance(document, dict):
         return document, None, body.shape
     if "values" not in document or document.keys() - _OBJECT_FIELDS:

@@ -14,15 +14,32 @@ from core.values import Rounded
 QUICK_JSON_BYTES = 16 << 10  # parsed in a millisecond or two
 
 _PARSED_BYTES_A_BYTE = 16
+_SPARE = 128  # for the fields around the values
 
 
 def read_json(stream: Stream, limits: Limits, expected: str = "a JSON object") -> Any:
+    return _parsed(_read_text(stream, limits), expected)
+
+
+def read_json_arrays(stream: Stream, limits: Limits, expected: str) -> Any:
+    """For JSON that may hold nothing but floats, each of which takes more memory than its text."""
+    text, way_out = _read_text(stream, limits), "send a .npy, or raise {max_json_values}"
+    check_limit(text.count(b",") - _SPARE, limits.json_values, "values in JSON", way_out)
+    check_limit(text.count(b"[") - _SPARE, limits.json_values // 2, "lists in JSON", way_out)
+    return _parsed(text, expected)
+
+
+def _read_text(stream: Stream, limits: Limits) -> bytes:
     way_out = "send arrays as .npy, or raise {max_json_bytes}"
     check_limit(stream.size or 0, limits.json_bytes, "bytes of JSON", way_out)
     text = stream.read(limits.json_bytes + 1 if stream.size is None else stream.size)
     check_limit(len(text), limits.json_bytes, "or more bytes of JSON", way_out)
     parts = text.count(b"[") + text.count(b"{") + text.count(b'"')  # each becomes a Python object
-    check_limit(parts - 128, limits.json_values, "lists and strings in JSON", "send a .npy")
+    check_limit(parts - _SPARE, limits.json_values, "lists and strings in JSON", "send a .npy")
+    return text
+
+
+def _parsed(text: bytes, expected: str) -> Any:
     reserve_memory(len(text) * _PARSED_BYTES_A_BYTE)
     try:
         return json.loads(text, object_pairs_hook=_unrepeated, parse_float=_finite)

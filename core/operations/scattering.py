@@ -10,7 +10,7 @@ from core.dtypes import Allocator, Array, Dtype
 from core.errors import BadFile, InvalidRequest, quoted
 from core.features.scatter import Scatter, ScatterOptions
 from core.formats.array_file import ArrayFile
-from core.formats.json_text import QUICK_JSON_BYTES, read_json
+from core.formats.json_text import QUICK_JSON_BYTES, read_json_arrays
 from core.formats.lists import coordinates, from_lists
 from core.formats.member import Member, Skipped, naming
 from core.formats.npy import MAGIC
@@ -91,7 +91,7 @@ def _read_body(store: Store, stream: Stream, empty: Allocator, wait: bool) -> _B
     if is_zip or is_plain:
         with closing(archive_members(store, stream)) as members:
             return _from_members(store, members, empty)
-    document = read_json(stream, store.limits, 'an .npz, or JSON with "index" and "values"')
+    document = read_json_arrays(stream, store.limits, 'an .npz, or JSON with "index" and "values"')
     if not isinstance(document, dict):
         raise InvalidRequest(
             f'expected an object with "index" and "values"; got {quoted(document)}'

@@ -129,6 +129,7 @@ def test_any_format_gives_a_new_name_its_quantization(http, name):
         ("format=json", b"[[1, 2], [3]]", "invalid_request", "values[1] is a list of 1"),
         ("format=json", b"[[1, 2], 3]", "invalid_request", "values[1] is no list"),
         ("format=json", b"[[1, 2], [3, 4]", "invalid_request", "not JSON"),
+        ("format=json", b"[" + b"0," * 1_100_000 + b"0]", "too_large", "--max-json-values"),
         ("format=json", b"[" * 40 + b"]" * 40, "invalid_request", "levels"),
         ("format=json", b'{"data": [1]}', "invalid_request", '"values"'),
         ("format=json", b'{"values": [[1, 2]], "shape": [2, 1]}', "shape_mismatch", "(1, 2)"),
