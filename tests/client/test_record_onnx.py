@@ -198,6 +198,16 @@ def test_a_quantized_result_keeps_its_scale(client, prefix, record, nodes):
         np.testing.assert_array_equal(client[prefix + name].read(dequantize=True), found["y"])
 
 
+def test_rows_of_a_quantized_table_get_the_scale_that_follows(client, prefix, record):
+    graph = """g (int64[2] ids) => (float[2] y) <uint8[3] table = {1, 2, 3}, float scale = {0.5}> {
+        rows = Gather(table, ids)
+        same = Identity(rows)
+        y = DequantizeLinear(same, scale)
+    }"""
+    record(graph, {"ids": np.array([2, 0])})
+    assert client[prefix + "rows"].read(dequantize=True).tolist() == [1.5, 0.5]
+
+
 def test_a_scale_for_each_block_is_not_mistaken_for_another(client, prefix, record):
     graph = """g (float[4] x) => (float[4] y) <float[2] scales = {1, 2}> {
         q = QuantizeLinear<axis = 0, block_size = 2>(x, scales)

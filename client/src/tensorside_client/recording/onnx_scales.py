@@ -72,6 +72,9 @@ def scales_of(nodes: Sequence[NodeProto]) -> dict[str, Scale]:
             scales |= dict.fromkeys(outputs, scales[node.input[0]]._replace(axis=None))
         elif node.op_type == "DequantizeLinear":
             scales.setdefault(node.input[0], scale_at(node, 1))
+    for node in reversed(nodes):  # rows of a quantized table get their scale further on
+        if node.op_type in _KEEPING_THE_SCALE and node.output[0] in scales:
+            scales.setdefault(node.input[0], scales[node.output[0]]._replace(axis=None))
     return scales
 
 
