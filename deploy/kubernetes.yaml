@@ -33,7 +33,7 @@ spec:
 
       initContainers:
         - name: tensorside
-          image: tensorside:0.1.0
+          image: tensorside:0.2.0
           restartPolicy: Always  # makes it a sidecar: first to start, last to stop
           env:
             # Probes come to the pod's address, not to loopback. They need no token.
@@ -80,7 +80,7 @@ spec:
       containers:
         # Put your own server here. It needs the same mount, and any user.
         - name: server
-          image: tensorside-onnx-runtime:0.1.0
+          image: tensorside-onnx-runtime:0.2.0
           args:
             - /models/resnet18.onnx
             - --service=http://127.0.0.1:8100

@@ -1,6 +1,6 @@
 # The example server with ResNet-18. Build it from the repository's root:
 #   docker build -f examples/onnx_runtime/Dockerfile -t tensorside-onnx-runtime .
-ARG BASE=python:3.11-slim
+ARG BASE=python:3.14-slim
 
 FROM ${BASE} AS model
 RUN python3 -m venv /tools \

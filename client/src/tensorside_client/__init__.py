@@ -18,7 +18,7 @@ from tensorside_client.results import (
 )
 from tensorside_client.tensor import Tensor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Client",
     "Comparison",
