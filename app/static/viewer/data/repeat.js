@@ -1,17 +1,23 @@
+import { clamp } from "../plane.js";
 import { redraw } from "../redraw.js";
 
-const LEAST_PATIENCE_MS = 2000;
-const MOST_PATIENCE_MS = 30_000;
+const USUAL_PATIENCE_MS = 20_000;
+const MOST_PATIENCE = 15; // times the least
+
+/** For the checks that say whether what is shown is current. */
+export const CHECK_PATIENCE_MS = 2000;
 
 /** Runs `work` now, and again after each rest. Like all drawing, that stops in a hidden tab. */
 export class Repeat {
   /** From when a request was given up as hung, until the work is next done. */
   overdue = false;
-  #patienceMs = LEAST_PATIENCE_MS;
+  #leastPatienceMs;
+  #patienceMs;
   #woken;
 
   /** `work(options)` gives the rest in ms. `options()` gives those of its next request. */
-  constructor(work, signal = new AbortController().signal) {
+  constructor(work, signal = new AbortController().signal, patienceMs = USUAL_PATIENCE_MS) {
+    this.#patienceMs = this.#leastPatienceMs = patienceMs;
     this.#run(work, signal);
   }
 
@@ -45,7 +51,8 @@ export class Repeat {
   }
 
   #setPatience(ms) {
-    this.#patienceMs = Math.ceil(Math.min(Math.max(ms, LEAST_PATIENCE_MS), MOST_PATIENCE_MS));
+    const least = this.#leastPatienceMs;
+    this.#patienceMs = Math.ceil(clamp(ms, least, MOST_PATIENCE * least));
   }
 }
 

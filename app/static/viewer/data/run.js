@@ -3,7 +3,7 @@ import { redraw } from "../redraw.js";
 import { listing, requestJson } from "./api.js";
 import { onChange } from "./events.js";
 import { noteStatistics } from "./nonfinite.js";
-import { outcome, Repeat } from "./repeat.js";
+import { CHECK_PATIENCE_MS, outcome, Repeat } from "./repeat.js";
 import { Slot } from "./slot.js";
 
 const CHECK_MS = 2000;
@@ -26,7 +26,11 @@ export class Run {
     this.prefix = prefix;
     this.against = against;
     this.prefixes = against ? [prefix, against] : [prefix];
-    this.#checks = new Repeat((options) => this.#check(options), this.#stop.signal);
+    this.#checks = new Repeat(
+      (options) => this.#check(options),
+      this.#stop.signal,
+      CHECK_PATIENCE_MS,
+    );
     onChange((change) => this.#hear(change), this.#stop.signal);
   }
 
