@@ -25,7 +25,7 @@ from core.reader import Reader
 _MOST_THREADS = 4  # more would mostly wait for the GIL, and each holds its blocks
 _TASK_ELEMENTS = 1 << 21
 _MOST_CHANNELS_A_TASK = 256
-_MOST_WAITING_ENTRIES = 1 << 15  # in a task's result, of which several wait to be merged
+_MOST_ENTRIES_A_TASK = 1 << 16  # several tasks' results wait to be merged
 _SHORT_ROW_ELEMENTS = 1 << 15
 _CACHE_LINE_BYTES = 64
 # Where channels are interleaved, a block is transposed. It is larger, so that its rows are long.
@@ -80,11 +80,11 @@ def scan[A: Accumulator](
                         accumulator.add(position, *values)
         return task.channels, accumulators
 
-    small_results = entries * min(info.shape[0], _MOST_CHANNELS_A_TASK) <= _MOST_WAITING_ENTRIES
-    if info.count > _TASK_ELEMENTS and small_results and (threads := _threads()) > 1:
-        results = _pool().map(run, _tasks(readers), buffersize=2 * threads)
+    tasks = _tasks(readers, min(max(1, _MOST_ENTRIES_A_TASK // entries), _MOST_CHANNELS_A_TASK))
+    if info.count > _TASK_ELEMENTS and (threads := _threads()) > 1:
+        results = _pool().map(run, tasks, buffersize=2 * threads)
     else:
-        results = map(run, _tasks(readers))
+        results = map(run, tasks)
     current: list[A] = []
     current_channels = range(0)
     for channels, accumulators in results:
@@ -98,15 +98,15 @@ def scan[A: Accumulator](
     yield from current
 
 
-def _tasks(readers: Sequence[Reader]) -> Iterator[_Task]:
+def _tasks(readers: Sequence[Reader], most_channels: int) -> Iterator[_Task]:
     """The first axis has the channels."""
     info = readers[0].info
     itemsize = max(4, *(reader.info.dtype.itemsize for reader in readers))  # small types widen
     channels, rest = info.shape[0], info.shape[1:]
     block_elements = BLOCK_ELEMENTS
-    at_once = min(max(1, block_elements // math.prod(rest)), channels, _MOST_CHANNELS_A_TASK)
+    at_once = min(max(1, block_elements // math.prod(rest)), channels, most_channels)
     if channels > 1 and 0 < abs(info.strides_bytes[0]) < _CACHE_LINE_BYTES:
-        at_once = max(at_once, min(channels, _INTERLEAVED_CHANNELS))
+        at_once = max(at_once, min(channels, most_channels, _INTERLEAVED_CHANNELS))
         block_elements = min(at_once * BLOCK_ELEMENTS, _INTERLEAVED_BYTES // itemsize)
     for first in range(0, channels, at_once):
         rows = range(first, min(first + at_once, channels))
