@@ -110,7 +110,7 @@ def test_a_form_holds_one_whole_file(http, name):
         ("as text", npy(SMALL).decode("latin1").encode()),
         ("file's name", b"conv1.npy"),
         ("JSON", b"[[1, 2], [3, 4]]"),
-        ("/buffer", SMALL.tobytes()),
+        ("format=raw", SMALL.tobytes()),
         ("cut short", npy(SMALL)[:40]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

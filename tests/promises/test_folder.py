@@ -97,7 +97,7 @@ def test_a_damaged_file_fails_its_tensor_alone_which_can_be_deleted(shm_path, fa
             tensor.entry.name: tensor.version
             for tensor in store.descriptions(store.catalog.listing("", "name"))
         }
-        assert versions == {"dense": 1, "other": 1, "padded": None, "padded/box": None}
+        assert versions == dict.fromkeys(BEFORE, 1) | {"padded": None, "padded/box": None}
         assert_state(store, "dense", *BEFORE["dense"])
         store.delete("padded/box")
         store.delete("padded")
