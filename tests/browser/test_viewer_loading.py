@@ -174,7 +174,7 @@ def test_floats_are_quantized_as_the_dialog_advises(page, dialog, http, name):
     expect(page.locator("#tensors a")).to_have_count(1)
     drop(page, **{f"{name}.npy": npy(np.float32([3]))})
     press(dialog)
-    expect(results(dialog)).to_contain_text("add “Quantize”")
+    expect(results(dialog)).to_contain_text("tick “Quantize”")
     dialog.locator("details").evaluate("more => { more.open = true }")
     dialog.get_by_label("Quantize").check()
     press(dialog)
