@@ -175,10 +175,10 @@ def _last_of_repeated(index: Array, shape: Shape) -> Array:
     """For each point that comes more than once, where it comes last."""
     positions = np.ravel_multi_index(tuple(index), shape[: len(index)])
     ordered = np.sort(positions)
-    is_first = np.concatenate([[True], ordered[1:] != ordered[:-1]])
-    if is_first.all():
+    differs = ordered[1:] != ordered[:-1]
+    if differs.all():
         return np.empty(0, np.int64)
-    starts = np.flatnonzero(is_first)
-    last = np.maximum.reduceat(np.argsort(positions), starts)
-    repeated: Array = last[np.diff(starts, append=len(positions)) > 1]
+    bounds = np.flatnonzero(np.concatenate([[True], differs, [True]]))
+    last = np.maximum.reduceat(np.argsort(positions), bounds[:-1])
+    repeated: Array = last[bounds[1:] - bounds[:-1] > 1]
     return repeated

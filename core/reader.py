@@ -1,6 +1,5 @@
 """`Reader` and `View`: at(n, h, w, c) through byte strides, after Samsung ONE's classes."""
 
-import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
@@ -176,13 +175,9 @@ class View(Reader):
             values = from_lists(values, np.dtype(np.float64) if quantize else self.dtype)
         options = ScatterOptions(axes, Selection(selection), cast, quantize)
         scatter = Scatter(self.info, rows, values, options)
-        # All are converted first: any may be refused, or be a view of this very buffer.
-        converted, start = np.empty(math.prod(scatter.shape), self.info.dtype), 0
-        for block in scatter.rows():
-            converted[start : start + block.size] = block.reshape(-1)
-            start += block.size
-        target = scatter.target.view(self.buffer)
-        put_points(target, scatter.index, converted.reshape(scatter.shape))
+        if quantize or values.dtype != self.info.dtype or np.may_share_memory(values, self._array):
+            values = scatter.all_rows()  # any value may be refused, or be overwritten on the way
+        put_points(scatter.target.view(self.buffer), scatter.index, values)
 
 
 def _rows_and_axes(info: TensorInfo, points: Any, axes: Axes | None) -> tuple[Array, Axes]:

@@ -1,5 +1,6 @@
 """Scatter: writing at points on some axes. This checks and converts; `put_points` writes."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -66,6 +67,14 @@ class Scatter:
                 yield contiguous(self._converted(values, block))
             except ValueOutOfRange:
                 raise self._refusal(values, block) from None
+
+    def all_rows(self) -> Array:
+        """The same in one new array."""
+        rows, start = np.empty(math.prod(self.shape), self.target.dtype), 0
+        for block in self.rows():
+            rows[start : start + block.size] = block.reshape(-1)
+            start += block.size
+        return rows.reshape(self.shape)
 
     def _converted(self, values: Array, block: Block) -> Array:
         dtype = self.target.dtype

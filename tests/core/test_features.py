@@ -394,7 +394,7 @@ def test_argmax_counts_in_the_whole_tensor():
         lambda view: view.gather([0, 1]),
         lambda view: view.gather([0.5], interpolate="linear"),
         lambda view: view.reduce("sum"),
-        lambda view: view.scatter([0], np.ones((1, 1 << 22), "u1")),
+        lambda view: view.scatter([0], np.ones((1, 1 << 22), "i1"), cast=True),
     ],
 )
 def test_a_long_job_stops_when_its_caller_has_gone(job):

@@ -83,8 +83,13 @@ class Staging:
         """Store C-contiguous arrays of that many bytes in all, end to end. Gives their offset."""
         journal = self._make_room(nbytes)
         start = journal.end
-        for values in blocks:
-            journal.append(as_bytes(values))
+        is_warm = self._in_memory and start + nbytes <= journal.size_bytes
+        for data in map(as_bytes, blocks):
+            if is_warm:
+                journal.array(journal.end, (len(data),), np.dtype(np.uint8))[...] = data
+                journal.end += len(data)
+            else:
+                journal.append(data)
         return start
 
     def restage_blocks(self, blocks: Iterable[Array], offset: int) -> None:
