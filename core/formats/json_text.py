@@ -25,7 +25,7 @@ def read_json_arrays(stream: Stream, limits: Limits, expected: str) -> Any:
     """For JSON that may hold nothing but floats, each of which takes more memory than its text."""
     text, way_out = _read_text(stream, limits), "send a .npy, or raise {max_json_values}"
     check_limit(text.count(b",") - _SPARE, limits.json_values, "values in JSON", way_out)
-    check_limit(text.count(b"[") - _SPARE, limits.json_values // 2, "lists in JSON", way_out)
+    check_limit(text.count(b"[") - _SPARE, limits.json_values // 4, "lists in JSON", way_out)
     return _parsed(text, expected)
 
 

@@ -130,7 +130,7 @@ def requests_of_every_route():
     yield "POST", url("quantized", "/scatter?axes=h&quantize=true"), [zipped(members)]
     yield "GET", url("t", "/reduce?op=max&over=n&h=:1024")
     yield "GET", url("quantized", "/reduce?op=mean&over=hw")
-    most_json = json.dumps([[0.5] * 2] * 500_000, separators=(",", ":")).encode()
+    most_json = json.dumps([[0.5] * 4] * 250_000, separators=(",", ":")).encode()
     yield "PUT", url("json", "/data?format=json"), [most_json]
     yield "DELETE", url("t")
     yield "PUT", url("t"), [json.dumps({"dtype": "float32", "shape": SHAPE, "fill": 1}).encode()]
