@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Literal, NamedTuple
 
+from core.cancellation import check_cancelled
 from core.errors import Busy, Conflict, InUse
 from core.provenance import SourceObject
 from core.storage import disk
@@ -58,7 +59,7 @@ class Change(NamedTuple):
     drop: Sequence[Entry] = ()
     write: int | None = None  # records the commit of this write
     whole_prefix: str | None = None  # it comes to hold just `put`, in that order
-    expired_by: float | None = None  # go ahead only if the first of `drop` has expired by then
+    expired_by: float | None = None  # go ahead only if all of `drop` have expired by then
 
 
 class Catalog:
@@ -69,6 +70,7 @@ class Catalog:
             disk.create_file(path)  # SQLite gives its log the same private mode
         self._folder, self._timeout = os.path.dirname(path), timeout
         self._writer, self._writing = _connect(path, lock_seconds), threading.Lock()
+        self._next_to_write = threading.Lock()
         try:
             with self._sole_writer() as db:
                 create_or_migrate(db)
@@ -94,12 +96,14 @@ class Catalog:
         rows = self._look_up(query, (entry.id,))
         return _row(entry, *rows[0]) if rows else Row(entry)
 
-    def expiry(self, id: int) -> float | None:
-        """A sub-tensor goes with the first of its parents to expire."""
+    def expiry(self, entry: Entry, own: float | None) -> float | None:
+        """A sub-tensor goes at its `own` moment, or with the first of its parents to expire."""
+        if entry.parent is None:
+            return own
         query = """WITH RECURSIVE line(id) AS (
                 VALUES (?) UNION SELECT parent FROM tensors JOIN line USING (id)
             ) SELECT min(expires) FROM tensors WHERE id IN line"""
-        expires: float | None = self._look_up(query, (id,))[0][0]
+        expires: float | None = self._look_up(query, (entry.id,))[0][0]
         return expires
 
     def with_ids(self, ids: Sequence[int]) -> list[Entry]:
@@ -152,11 +156,12 @@ class Catalog:
     def expired_ids(self, now: float) -> list[int]:
         return [id for (id,) in self._look_up("SELECT id FROM tensors WHERE expires <= ?", (now,))]
 
-    def with_sub_tensors(self, id: int) -> list[Entry]:
+    def with_sub_tensors(self, ids: Sequence[int]) -> list[Entry]:
         query = f"""WITH RECURSIVE family(member) AS (
-                VALUES (?) UNION SELECT id FROM tensors JOIN family ON parent = member
+                SELECT value FROM json_each(?)
+                UNION SELECT id FROM tensors JOIN family ON parent = member
             ) {_ENTRIES} WHERE id IN family ORDER BY id"""
-        return [Entry.from_row(*row) for row in self._look_up(query, (id,))]
+        return [Entry.from_row(*row) for row in self._look_up(query, (json.dumps(ids),))]
 
     def files_starting(self, start: str) -> set[str]:
         rows = self._scan("SELECT file FROM tensors WHERE file GLOB ? || '*'", (start,))
@@ -196,7 +201,7 @@ class Catalog:
         """All of it or none. Gives the id of each row that was put."""
         with self._transaction() as db:
             if change.expired_by is not None:
-                _check_expired(db, change.drop[0], change.expired_by)
+                _check_expired(db, change.drop, change.expired_by)
             (last,) = db.execute("SELECT coalesce(max(position), 0) FROM tensors").fetchone()
             positions = {}  # a tensor that replaces another takes its place
             for entry in sorted(change.drop, key=lambda entry: -entry.id):
@@ -220,6 +225,7 @@ class Catalog:
                 "UPDATE totals SET tensors = tensors + ?, bytes = bytes + ?, changes = changes + 1",
                 (added - len(change.drop), growth),
             )
+            check_cancelled()  # last of all: the wait for the catalog may have been long
         return ids
 
     def set_expiry(self, entry: Entry, expires: float) -> None:
@@ -227,6 +233,7 @@ class Catalog:
             query = "UPDATE tensors SET expires = ? WHERE id = ?"
             if not db.execute(query, (expires, entry.id)).rowcount:
                 raise Overtaken(entry.name)
+            check_cancelled()
 
     def has_commit(self, write: int) -> bool:
         return bool(self._look_up("SELECT 1 FROM commits WHERE write = ?", (write,)))
@@ -242,7 +249,8 @@ class Catalog:
         A later crash would otherwise bring it to life, after we had cleared its files away.
         """
         try:
-            self.change(Change())
+            with self._transaction() as db:
+                db.execute("UPDATE totals SET changes = changes + 1")
         except sqlite3.Error as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_FULL:  # then there was none to overwrite
                 raise
@@ -271,12 +279,14 @@ class Catalog:
 
         Checkpoints run inside commits, so one lock around both keeps them apart.
         """
-        with self._writing:
-            folder, timeout = os.open(self._folder, os.O_RDONLY), self._timeout()
+        timeout = self._timeout()
+        with self._next_to_write:  # not `_writing`, or scans would wait for other processes too
+            folder = os.open(self._folder, os.O_RDONLY)
             try:
                 while not disk.try_flock(folder):
                     timeout.pause("the catalog")
-                yield self._writer
+                with self._writing:
+                    yield self._writer
             finally:
                 os.close(folder)
 
@@ -340,10 +350,12 @@ def _delete(db: sqlite3.Connection, entry: Entry) -> int:
     return int(rows[0][0])
 
 
-def _check_expired(db: sqlite3.Connection, entry: Entry, moment: float) -> None:
-    query = "SELECT 1 FROM tensors WHERE id = ? AND expires <= ?"
-    if not db.execute(query, (entry.id, moment)).fetchall():
-        raise Overtaken(entry.name)
+def _check_expired(db: sqlite3.Connection, entries: Sequence[Entry], moment: float) -> None:
+    query, ids = "SELECT 1 FROM tensors WHERE id = ? AND expires <= ?", {e.id for e in entries}
+    for entry in entries:
+        goes_with_parent = entry.parent is not None and entry.parent.id in ids
+        if not (goes_with_parent or db.execute(query, (entry.id, moment)).fetchall()):
+            raise Overtaken(entry.name)
 
 
 def _check_no_other(db: sqlite3.Connection, prefix: str, last_old_position: int) -> None:

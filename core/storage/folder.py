@@ -6,13 +6,14 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from core.errors import Busy, UnusableFolder
 from core.storage import disk
 
 SHARED_MEMORY = "/dev/shm"
 
-_OWN_NAMES = ("buffers", "staging", "metrics", "catalog.", "reserve", "token", "preload")
+_OWN_NAMES = ("buffers", "staging", "metrics", "catalog.", "reserve", "token", "preload", "origin")
 
 
 class DataFolder:
@@ -24,6 +25,7 @@ class DataFolder:
         self.buffers = f"{self.path}/buffers"
         self.staging = f"{self.path}/staging"
         self.reserve = f"{self.path}/reserve"
+        self._origin = f"{self.path}/origin"  # holds the path at which the folder was made
         self._has_shm_names = self.path.startswith(SHARED_MEMORY + "/")
         self._identity: os.stat_result | None = None
 
@@ -75,14 +77,23 @@ class DataFolder:
     def restore_shm_names(self, files: Iterable[str]) -> None:
         """A restored folder's files are new, and their names may still serve the old contents.
 
-        A name whose file has a second link belongs to the folder that this one was copied from.
+        A name whose file has a second link belongs to the folder that this one was copied from,
+        unless this one has taken that folder's place.
         """
+        took_its_place = self._is_at_origin()
         for file in files:
             name = SHARED_MEMORY + _shm_key(file)
             with suppress(FileNotFoundError, FileExistsError, PermissionError):
-                if os.path.lexists(name) and os.lstat(name).st_nlink == 1:
+                if self.shm_key(file):
+                    continue
+                if os.path.lexists(name) and (took_its_place or os.lstat(name).st_nlink == 1):
                     os.unlink(name)
                 _link_shm_name(self.buffer_path(file), file)
+
+    def record_origin(self) -> None:
+        if self._has_shm_names:
+            with suppress(OSError):  # it is there already, or the file system is full
+                disk.write_at(disk.create_file(self._origin), os.fsencode(self.path), 0)
 
     def lacks_shm_name(self, file: str) -> bool:
         return self._has_shm_names and self.shm_key(file) is None
@@ -102,6 +113,12 @@ class DataFolder:
             ):
                 return key
         return None
+
+    def _is_at_origin(self) -> bool:
+        try:
+            return Path(self._origin).read_bytes() == os.fsencode(self.path)
+        except OSError:
+            return False
 
     def _check_flock(self) -> None:
         holder = disk.open_file(self.reserve, os.O_RDWR | os.O_CREAT)

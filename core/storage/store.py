@@ -74,7 +74,8 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        with suppress(FileNotFoundError):  # the folder may have been removed
+        with suppress(Busy, FileNotFoundError):  # a folder in its place is not ours to tidy
+            self.folder.check_in_place()
             self.tidy(0)
         self.tensors.close()
         self.catalog.close()
@@ -165,9 +166,7 @@ class Store:
             with self.begin() as transaction:
                 transaction.create_sub_tensor(entry, described.version or 0)
                 (added,) = transaction.commit([entry], Renewal(ttl_seconds))
-            return added._replace(
-                state=described.state, expires=self.catalog.expiry(added.entry.id)
-            )
+            return added._replace(state=described.state)
 
         return retry_if_overtaken(attempt)
 
@@ -184,26 +183,29 @@ class Store:
         """Call it often. A tensor that is locked, or is loaded anew meanwhile, stays for now."""
         now = time.time()
 
-        def expire(id: int) -> None:
-            with self.begin(lock_seconds=_SWEEP_TIMEOUT_SECONDS) as transaction:
-                if family := self.catalog.with_sub_tensors(id):
+        def expire(ids: Sequence[int]) -> None:
+            if family := self.catalog.with_sub_tensors(ids):
+                with self.begin(lock_seconds=_SWEEP_TIMEOUT_SECONDS) as transaction:
                     for entry in family:
                         transaction.drop(entry)
                     transaction.commit([], expired_by=now)
 
-        for id in self.catalog.expired_ids(now):
+        for batch in batched(self.catalog.expired_ids(now), _DELETE_BATCH, strict=False):
             with suppress(Overtaken, InUse, Busy):
-                self._even_if_full(partial(expire, id))
+                self._even_if_full(partial(expire, batch))
+                continue
+            for id in batch:  # so that one which must stay keeps no other
+                with suppress(Overtaken, InUse, Busy):
+                    self._even_if_full(partial(expire, [id]))
 
     # Writing
 
     def begin(
         self, expected_bytes: int = 0, wait: bool = True, lock_seconds: float | None = None
     ) -> Transaction:
-        if wait:
-            self.folder.check_in_place()
-        elif not self.in_memory:
+        if not (wait or self.in_memory):
             raise WouldWait
+        self.folder.check_in_place()
         staging = Staging(self._journals, self.space, self.in_memory, expected_bytes, wait)
         timeout = partial(self._timeout, lock_seconds)
         return Transaction(self.folder, self.catalog, self.tensors, staging, timeout)
@@ -284,7 +286,9 @@ class Store:
     def _restore_shm_names(self) -> None:
         """The newest file's name is made last, so that one look at it tells whether all are."""
         newest = self.catalog.newest_file()
-        if newest is not None and self.folder.lacks_shm_name(newest):
+        if newest is None:
+            self.folder.record_origin()
+        elif self.folder.lacks_shm_name(newest):
             others = self.catalog.files_starting("") - {newest}
             self.folder.restore_shm_names([*others, newest])
 
@@ -322,7 +326,7 @@ class Store:
         except Damaged as error:
             raise self.tensors.explain(entry, error) from None
         state = state_of(status)
-        expires = self.catalog.expiry(entry.id) if entry.parent else row.expires
+        expires = self.catalog.expiry(entry, row.expires)
         source = row.source if row.source_version == status.version and state == "ready" else None
         return Description(entry, status.version, state, modified, expires, source), status.state
 

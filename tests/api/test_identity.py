@@ -1,6 +1,8 @@
 """No update is lost: versions, ids, HTTP's conditions, what a replace keeps, order and expiry."""
 
+import fcntl
 import os
+import shutil
 import time
 from datetime import UTC, datetime
 
@@ -9,6 +11,7 @@ import pytest
 
 from app.routes import ROUTERS
 from core.storage.buffers.trailer import STATUS, STATUS_AT, WRITING, Status, trailer_offset
+from tests.promises.test_stalls import neighbours_lock
 from tests.support.api import (
     assert_same,
     counting,
@@ -163,6 +166,10 @@ def test_a_ttl_deletes_a_tensor_with_its_sub_tensors(http, name):
     ok(http.put(url(name, f"/at?{POINT}"), json={"value": 9}))
     assert load(http, name, IMAGE[0, 0], index="0,0")["expires"] == loaded["expires"]
     assert box["expires"] == loaded["expires"]
+    for later in ({}, {"ttl": 500}):
+        assert (
+            load(http, f"{name}/box", IMAGE[:1, :1, :1, :1], **later)["expires"] == box["expires"]
+        )
     assert load(http, name, IMAGE)["expires"] is None
     load(http, name, IMAGE, ttl=0.05)
     ok(http.post(f"/v1/load?prefix={name}/&ttl=0.05", content=npz(a=IMAGE, b=IMAGE)))
@@ -170,6 +177,14 @@ def test_a_ttl_deletes_a_tensor_with_its_sub_tensors(http, name):
     wait_until(lambda: names(http, name) == [])
     for ttl in ("0", "-1", "nan", "inf"):
         refused(put(http, name, IMAGE, ttl=ttl), "invalid_request")
+
+
+def test_a_locked_tensor_keeps_no_other_from_expiring(http, name):
+    members = npz(**{f"{number:03}": IMAGE for number in range(200)})
+    loaded = ok(http.post(f"/v1/load?prefix={name}/&ttl=0.5", content=members)).json()["loaded"]
+    with neighbours_lock(loaded[70], fcntl.LOCK_SH):
+        wait_until(lambda: names(http, name) == ["/070"])
+    wait_until(lambda: names(http, name) == [])
 
 
 def test_what_expires_while_the_service_is_down_is_never_served(start_server):
@@ -197,18 +212,25 @@ def test_states_show_in_descriptors_the_status_and_a_gauge(start_server):
     assert 'tensorside_tensors_by_state{state="torn"} 1.0' in ok(http.get("/metrics")).text
 
 
+@pytest.mark.parametrize("swapped", [False, True])
 @pytest.mark.parametrize("on_disk", [False, True])
-def test_a_folder_that_is_moved_away_fails_the_probes(start_server, shm_path, tmp_path, on_disk):
+def test_a_folder_that_is_moved_away_fails_the_probes(
+    start_server, shm_path, tmp_path, on_disk, swapped
+):
     server = start_server(data_dir=(tmp_path if on_disk else shm_path) / "data")
     http = server.http
-    load(http, "t", IMAGE)
+    for _ in range(3):  # a reload then needs no thread, and no new file
+        load(http, "t", IMAGE)
     moved = server.data_dir.rename(server.data_dir.with_name("moved"))
+    if swapped:
+        shutil.copytree(moved, server.data_dir)
     for reply in (
         *(http.get(probe) for probe in ("/healthz", "/readyz")),
         *(put(http, name, IMAGE + 1) for name in ("t", "new")),
         http.delete(url("t")),
     ):
         assert "removed or moved" in refused(reply, "busy")
+    shutil.rmtree(server.data_dir, ignore_errors=True)
     moved.rename(server.data_dir)
     ok(http.get("/readyz"))
     assert_same(fetch(http, "t"), IMAGE)

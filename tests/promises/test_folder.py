@@ -72,6 +72,30 @@ def test_a_copied_folder_does_not_offer_the_originals_shared_memory(store, shm_p
     assert store.folder.shm_key(file) is not None
 
 
+@pytest.mark.parametrize("keeps_the_old", [False, True])
+def test_a_restored_folder_takes_back_its_shared_memory(shm_path, keeps_the_old):
+    folder = shm_path / "data"
+    with Store(folder) as store:
+        entry = put(store, "t", OLD).entry
+    backup = shutil.copytree(folder, shm_path / "backup")
+    with Store(folder) as store:
+        put(store, "t", NEW)
+    folder.rename(shm_path / "aside") if keeps_the_old else shutil.rmtree(folder)
+    with Store(backup.rename(folder)) as store:
+        shared = Path(f"/dev/shm{store.folder.shm_key(entry.file)}").read_bytes()
+    assert_same(entry.info.view(shared), OLD)
+
+
+def test_no_write_is_acknowledged_into_a_file_that_was_swapped(store):
+    put(store, "t", OLD)
+    assert_state(store, "t", 1, OLD)
+    path = path_of(store, "t")
+    os.rename(shutil.copy(path, f"{path}.copy"), path)
+    with pytest.raises(Damaged, match="swapped"):
+        put(store, "t", NEW)
+    assert_state(store, "t", 1, OLD)
+
+
 DAMAGE = {
     "is missing": os.unlink,
     "is too short": lambda path: os.truncate(path, 100),

@@ -1,8 +1,10 @@
 """A request whose caller has gone does not happen, and holds up nobody."""
 
 import fcntl
+import os
 import time
 from contextlib import ExitStack
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -61,6 +63,25 @@ def test_a_write_whose_caller_gave_up_never_lands(service, name, kind):
         time.sleep(0.02)  # a server other than ours has to notice
     wait_until(lambda: cancelled(http) > dropped)
     assert ok(http.get(f"/v1/tensors?prefix={name}")).json()["tensors"][0]["version"] == 1
+    assert_same(fetch(http, f"{name}/t"), old)
+
+
+@pytest.mark.parametrize("kind", ["replace", "archive", "delete"])
+def test_nor_does_one_that_was_waiting_for_the_catalog(service, name, kind):
+    http, (old, method, target, body) = service.http, WRITES[kind]
+    folder = os.open(Path(load(http, f"{name}/t", old)["path"]).parents[1], os.O_RDONLY)
+    waits, dropped = counter(http, "tensorside_lock_waits_total"), cancelled(http)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    try:
+        target = target.format(url(f"{name}/t"), name=name)
+        with begun(service, method, target, content_length=len(body)) as sock:
+            sock.sendall(body)
+            wait_until(lambda: counter(http, "tensorside_lock_waits_total") > waits)
+        time.sleep(0.02)
+    finally:
+        os.close(folder)
+    wait_until(lambda: cancelled(http) > dropped)
+    assert len(ok(http.get(f"/v1/tensors?prefix={name}")).json()["tensors"]) == 1
     assert_same(fetch(http, f"{name}/t"), old)
 
 

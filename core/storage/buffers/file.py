@@ -39,14 +39,14 @@ _UNMAP_BYTES = 64 << 20
 class BufferFile:
     """The mapping and its descriptors close when the last user lets go of this object."""
 
-    __slots__ = ("__weakref__", "_idle", "_length", "_path", "_trailer", "map")
+    __slots__ = ("__weakref__", "_identity", "_idle", "_length", "_path", "_trailer", "map")
 
     def __init__(self, path: str, size_bytes: int) -> None:
         self._path, self._trailer = path, trailer_offset(size_bytes)
         self._length = self._trailer + TRAILER_BYTES
         fd = _open(path)
         parse_trailer(os.pread(fd, TRAILER_BYTES, self._trailer), size_bytes)
-        self.map = mmap.mmap(fd, self._length)
+        self.map, self._identity = mmap.mmap(fd, self._length), os.fstat(fd)
         self._idle = [fd]  # flock belongs to the open file, so each holder needs its own
 
     def lock(self, mode: int, timeout: Timeout | None) -> disk.Fd:
@@ -55,10 +55,11 @@ class BufferFile:
             fd = self._idle.pop()
         except IndexError:
             fd = _open(self._path)
+            self._check_in_place()
         if os.lseek(fd, 0, os.SEEK_END) < self._length:  # touching the map would be SIGBUS
             raise Damaged("is too short")
-        if mode == LOCK_EX and not os.access(self._path, os.F_OK):  # the write would be lost
-            raise Damaged("is missing")
+        if mode == LOCK_EX:
+            self._check_in_place()
         try:
             if timeout is None:
                 flock(fd, mode | LOCK_NB)
@@ -115,6 +116,15 @@ class BufferFile:
             write_points(_open(self._path), target, index, values)
         else:
             put_points(target.view(self.map), index, values)
+
+    def _check_in_place(self) -> None:
+        """A write to a file that has lost its name would be lost, and a lock on a copy is none."""
+        try:
+            found = os.stat(self._path)
+        except FileNotFoundError:
+            raise Damaged("is missing") from None
+        if not os.path.samestat(found, self._identity):
+            raise Damaged("was swapped for another while the service ran")
 
     def _wait_for_turn(self, fd: int, mode: int, timeout: Timeout) -> None:
         """Defer to whoever has waited longer, so that readers cannot starve a writer."""

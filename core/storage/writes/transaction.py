@@ -161,7 +161,7 @@ class Transaction:
     ) -> list[Description]:
         """Make it all happen, and describe these entries. New ones need a `renewal`.
 
-        With `expired_by`, the tensor that was dropped first must have expired by that moment.
+        With `expired_by`, each dropped tensor must have expired by then, or go with its parent.
         """
         if self._files:
             disk.sync_folder(self._folder.buffers)
@@ -196,6 +196,7 @@ class Transaction:
             self._completed = True
             modified = os.fstat(lock.fd).st_mtime
         lock.tensor.buffer.wake_neighbours()
+        expires = self._catalog.expiry(entry, expires)
         return Description(entry, version, "ready", modified, expires)
 
     def _commit_by_catalog(
@@ -210,7 +211,6 @@ class Transaction:
         try:
             self._mark_all(intent)
             self._continue_versions(entries)
-            check_cancelled()
             now = time.time()
             rows = (self._row(entry, renewal, now) for entry in entries)
             write = journal.header.write if intent.needs_commit else None
@@ -232,12 +232,7 @@ class Transaction:
         del steps[:], dropped[:], self._changes[:]  # an archive's descriptions need their room
         self._announce([entry for entry in entries if not entry.id])
         return [
-            _written(
-                self._row(entry, renewal, now),
-                id,
-                self._versions[entry.file],
-                self._modified(entry, now),
-            )
+            self._written(self._row(entry, renewal, now), id, now)
             for entry, id in zip(entries, ids, strict=True)
         ]
 
@@ -293,6 +288,13 @@ class Transaction:
                 path = self._folder.buffer_path(added[-1].file)
                 os.chmod(path, os.stat(path).st_mode)  # an event that leaves its time alone
 
+    def _written(self, row: Row, id: int, now: float) -> Description:
+        created, version = not row.entry.id, self._versions[row.entry.file]
+        entry = replace(row.entry, id=id) if created else row.entry
+        state: State = "ready" if version else "empty"
+        modified, expires = self._modified(entry, now), self._catalog.expiry(entry, row.expires)
+        return Description(entry, version, state, modified, expires, row.source, created)
+
     def _modified(self, entry: Entry, now: float) -> float:
         try:
             return os.stat(self._folder.buffer_path(entry.file)).st_mtime
@@ -333,13 +335,6 @@ class Transaction:
         lock.tensor.buffer.set_status(lock.fd, marked)
         if step.copies:  # any other mark only tells running workers, whom a power cut ends too
             os.fdatasync(lock.fd)
-
-
-def _written(row: Row, id: int, version: int, modified: float) -> Description:
-    created = not row.entry.id
-    entry = replace(row.entry, id=id) if created else row.entry
-    state: State = "ready" if version else "empty"
-    return Description(entry, version, state, modified, row.expires, row.source, created)
 
 
 def _file(change: _Change) -> str:
