@@ -10,9 +10,11 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 from starlette.middleware import Middleware
-from starlette.types import Scope
+from starlette.routing import compile_path
+from starlette.types import Receive, Scope, Send
 
 from app import VERSION, openapi
+from app.http.connection import OUTLET_KEY, Outlet, connection_of
 from app.http.error_handlers import HANDLERS
 from app.http.middleware import ServiceMiddleware
 from app.http.route import TensorRoute
@@ -21,7 +23,8 @@ from app.routes import ROUTERS
 from app.service import Service
 from app.settings import Settings
 
-_ROUTE_WORD = re.compile(r"/v1/tensors/\{[^/]*\}/(?:.*/)?([^/]+)")
+_API_ROUTES = [r for router in ROUTERS for r in router.routes if isinstance(r, TensorRoute)]
+_AFTER_A_NAME = re.compile(r"/v1/tensors/\{[^/]*\}/.")
 
 
 class Tensorside(FastAPI):
@@ -29,6 +32,11 @@ class Tensorside(FastAPI):
 
     Without `settings`, they are read from the environment when it starts.
     """
+
+    # What may follow a tensor's name in the API's own paths.
+    route_words = frozenset(
+        route.path.rpartition("/")[2] for route in _API_ROUTES if _AFTER_A_NAME.match(route.path)
+    )
 
     def __init__(self, settings: Settings | None = None, **options: Any) -> None:
         defaults: dict[str, Any] = {
@@ -48,9 +56,15 @@ class Tensorside(FastAPI):
         self.router.lifespan_context = self._lifespan
         # Innermost, so that added middleware sees every request, and CORS answers a preflight.
         self.user_middleware.append(Middleware(ServiceMiddleware, lambda: self.service))
-        self._operations = self._add_operations()
+        self._add_operations()
         add_pages(self)
         self._own_routes = None if options.get("routes") else list(self.routes)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and connection_of(scope) is None:
+            outlet = scope[OUTLET_KEY] = Outlet(send)
+            send = outlet.send
+        await super().__call__(scope, receive, send)
 
     @property
     def service(self) -> Service:
@@ -58,7 +72,8 @@ class Tensorside(FastAPI):
         if self._service is None:
             with self._starting:
                 settings = self._settings or Settings()
-                self._service = self._service or Service(settings, self._operations)
+                operations = [route.name for route in _API_ROUTES]
+                self._service = self._service or Service(settings, operations)
         return self._service
 
     def close(self) -> None:
@@ -67,10 +82,11 @@ class Tensorside(FastAPI):
             service.close()
 
     @cached_property
-    def route_words(self) -> frozenset[str]:
-        """What may follow a tensor's name in a path, in the API's routes and in added ones."""
-        paths = [route.path or "" for route in iter_route_contexts(self.routes)]
-        return frozenset(found[1] for path in paths if (found := _ROUTE_WORD.fullmatch(path)))
+    def added_patterns(self) -> list[re.Pattern[str]]:
+        """Of the added routes in which something follows a tensor's name."""
+        routes = iter_route_contexts(self.routes)
+        paths = {route.path or "" for route in routes} - {route.path for route in _API_ROUTES}
+        return [compile_path(path)[0] for path in paths if _AFTER_A_NAME.match(path)]
 
     def is_plain(self, scope: Scope) -> bool:
         """Whether nothing has been added that has to see this request."""
@@ -98,10 +114,9 @@ class Tensorside(FastAPI):
             layer = layer.app
         return len(self.user_middleware) == 1
 
-    def _add_operations(self) -> list[str]:
+    def _add_operations(self) -> None:
         """One by one: `include_router` would add a level of routing to every request."""
-        routes = [r for router in ROUTERS for r in router.routes if isinstance(r, TensorRoute)]
-        for route in routes:
+        for route in _API_ROUTES:
             self.router.add_api_route(
                 route.path,
                 route.operation,
@@ -114,7 +129,6 @@ class Tensorside(FastAPI):
                 responses=route.responses,
                 openapi_extra=route.openapi_extra,
             )
-        return [route.name for route in routes]
 
     @asynccontextmanager
     async def _lifespan(self, app: FastAPI) -> AsyncIterator[Any]:

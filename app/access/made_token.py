@@ -1,4 +1,4 @@
-"""The token that `serve` makes when it listens beyond loopback without one."""
+"""The token that `serve` makes when it needs one that writes, and is given none."""
 
 import os
 import secrets

@@ -60,6 +60,7 @@ class Body:
             self._received += len(piece)
             self._ended = not piece or self._received == self.size
         if self._ended:
+            self.size = self._received
             await self._pieces.aclose()
         return chunks
 

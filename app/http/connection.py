@@ -3,9 +3,10 @@
 import socket
 from typing import Protocol
 
-from starlette.types import Scope
+from starlette.types import Message, Scope, Send
 
 CONNECTION_KEY = "tensorside.connection"  # in the scope's state
+OUTLET_KEY = "tensorside.outlet"  # in the scope, where there is no `Connection`
 
 
 class Connection(Protocol):
@@ -30,6 +31,21 @@ class Connection(Protocol):
 
     def send_now(self, scope: Scope, data: memoryview) -> int:
         """Send as much of a response's body as the socket takes at once, keeping no reference."""
+
+
+class Outlet:
+    """Cuts a response under other servers. Middleware would end it as if it were whole."""
+
+    def __init__(self, send: Send) -> None:
+        self._send, self._is_cut = send, False
+
+    def cut(self) -> None:
+        self._is_cut = True
+
+    async def send(self, message: Message) -> None:
+        ends = message["type"] == "http.response.body" and not message.get("more_body")
+        if not (ends and self._is_cut):
+            await self._send(message)
 
 
 def connection_of(scope: Scope) -> Connection | None:

@@ -8,6 +8,7 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import Match
 
 from app.http.problems import INTERNAL_FAULT, MethodNotAllowed, problem
 from app.http.route import routes_at
@@ -30,6 +31,9 @@ async def _no_route(request: Request, error: HTTPException) -> Response:
 
 async def _wrong_method(request: Request, error: HTTPException) -> Response:
     """FastAPI names only the methods of the first route that has this path."""
+    route = request.scope.get("route")
+    if isinstance(route, APIRoute) and route.matches(request.scope)[0] == Match.FULL:
+        return await http_exception_handler(request, error)
     allowed = {method for route in routes_at(request.scope) for method in route.methods or ()}
     listed = ", ".join(sorted(allowed)) or (error.headers or {}).get("Allow", "GET, HEAD")
     return problem(MethodNotAllowed(request.method, listed))

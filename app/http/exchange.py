@@ -7,12 +7,13 @@ from starlette.types import Message, Receive, Scope, Send
 
 from app.access.tokens import Permission
 from app.budget import Reservation
-from app.http.connection import connection_of
+from app.http.connection import OUTLET_KEY, connection_of
 from app.service import Service
 
 EXCHANGE_KEY = "tensorside.exchange"  # in the scope
 
 NO_STORE = (b"cache-control", b"no-store")
+_ENCODINGS = {b"transfer-encoding", b"content-encoding"}
 
 
 class Exchange:
@@ -27,11 +28,11 @@ class Exchange:
     def __init__(self, service: Service, scope: Scope, receive: Receive, send: Send) -> None:
         self.service, self._receive, self._send = service, receive, send
         self.connection = connection_of(scope)
+        self._cut = self.connection.cut if self.connection else scope[OUTLET_KEY].cut
         self.memory = Reservation(service.budget)
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        chunked = b"transfer-encoding" in self.headers
-        self.body_bytes = None if chunked else int(self.headers.get(b"content-length", 0))
-        self.body_ended = self.body_bytes == 0
+        self.body_bytes = _stated_length(self.headers)
+        self.body_ended = not (self.body_bytes or self.headers.keys() & _ENCODINGS)
 
     async def receive(self) -> Message:
         message = await self._receive()
@@ -43,7 +44,7 @@ class Exchange:
 
     def count_received(self, nbytes: int, last: bool = False) -> None:
         self.received_bytes += nbytes
-        self.body_ended = self.body_ended or last or self.received_bytes == self.body_bytes
+        self.body_ended = last or self.received_bytes == self.body_bytes
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -72,9 +73,8 @@ class Exchange:
             await self.receive()
 
     def cut(self) -> None:
-        """Give up on a response that has started. Other servers see that it is incomplete."""
-        if self.connection is not None:
-            self.connection.cut()
+        """Give up on a response that has started, so that the client sees it is incomplete."""
+        self._cut()
 
     def close(self) -> None:
         self.abandoned = True
@@ -97,6 +97,13 @@ class Exchange:
             while not (self.body_ended or self.abandoned):
                 async with asyncio.timeout(self.service.limits.stall_seconds):
                     await self.receive()
+
+
+def _stated_length(headers: dict[bytes, bytes]) -> int | None:
+    """HTTP/2 needs no length, and middleware that unpacks a body drops it or leaves it wrong."""
+    if b"content-length" not in headers or headers.keys() & _ENCODINGS:
+        return None
+    return int(headers[b"content-length"])
 
 
 def exchange_of(scope: Scope) -> Exchange:

@@ -1,6 +1,7 @@
 """Telling a tensor's name from the route's word after it, when the name may hold slashes."""
 
-from collections.abc import Container
+import re
+from collections.abc import Container, Iterable
 
 from starlette.types import Scope
 
@@ -26,3 +27,9 @@ def split_path(path: str, raw_path: bytes, words: Container[str]) -> tuple[str, 
     if slash and word in words and b"%2f" not in raw_path.rpartition(b"/")[2].lower():
         return f"{NAMED_TEMPLATE}/{word}", name
     return NAMED_TEMPLATE, rest
+
+
+def matches_as_sent(raw_path: bytes, patterns: Iterable[re.Pattern[str]]) -> bool:
+    """Whether a path that has a name matches one of them, with %2F separating nothing."""
+    path = NAMED_PREFIX + raw_path.decode("latin1").partition(NAMED_PREFIX)[2]
+    return any(pattern.match(path) for pattern in patterns)

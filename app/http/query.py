@@ -42,7 +42,9 @@ def decoded(text: bytes) -> str:
     try:
         return unquote_to_bytes(text).decode()
     except UnicodeDecodeError:
-        raise InvalidRequest(f"{quoted(text)} is not percent-encoded UTF-8") from None
+        raise InvalidRequest(
+            f"{quoted(text.decode('latin1'))} is not percent-encoded UTF-8"
+        ) from None
 
 
 def validated[Model: BaseModel](model: type[Model], fields: object, noun: str) -> Model:

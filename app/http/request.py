@@ -65,11 +65,12 @@ class TensorRequest:
     ) -> T:
         """Run `work(body, wait)` in a thread, or try it on the loop if the body is that small."""
         body = self.body
+        chunks = await body.chunks(LIGHT_BODY_BYTES + 1) if body.size is None else []
         small = body.size is not None and body.size <= LIGHT_BODY_BYTES
         if not small:
             await self.exchange.memory.admit(light=False)
         if body.size is not None and body.size <= max(quick_bytes, LIGHT_BODY_BYTES):
-            chunks = await body.chunks(body.size)
+            chunks += await body.chunks(body.size)
 
             def attempt(wait: bool = True) -> T:
                 return work(self._file(Chunks(chunks)), wait)
@@ -77,7 +78,7 @@ class TensorRequest:
             if body.size <= quick_bytes:
                 return await self.run(attempt, light=light and small)
             return await self.in_thread(attempt, light=light)
-        with body.lent_to_thread(await body.chunks(1)):
+        with body.lent_to_thread(chunks or await body.chunks(1)):
             self.exchange.watch()
             return await self.service.in_thread(work, self._file(body), True)
 

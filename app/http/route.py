@@ -18,7 +18,7 @@ from starlette.responses import Response
 from starlette.routing import Match
 from starlette.types import Scope
 
-from app.http.paths import route_path, split_path
+from app.http.paths import NAMED_TEMPLATE, matches_as_sent, route_path, split_path
 from app.http.problems import INTERNAL_FAULT
 from app.http.query import decoded, parse_query
 from app.http.request import TensorRequest
@@ -52,7 +52,7 @@ class TensorRoute(APIRoute):
         self.query_model: type[Options] = endpoint.__annotations__["query"]
         options["name"] = options["operation_id"] = endpoint.__name__
         options["description"] = inspect.getdoc(endpoint)
-        super().__init__(path, self._call_operation, **options)
+        super().__init__(path, self._call_after_dependencies, **options)
         self.allowed_methods = set(self.methods or ())
         if "GET" in self.allowed_methods:
             self.allowed_methods.add("HEAD")
@@ -69,6 +69,12 @@ class TensorRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         """FastAPI's handler is a third of a small request, even with no dependency to solve."""
         return super().get_route_handler() if self.dependencies else self._call_operation
+
+    async def _call_after_dependencies(self, request: Request, response: Response) -> Response:
+        """`response` holds the headers and cookies that they have set."""
+        ours = await self._call_operation(request)
+        ours.raw_headers += response.raw_headers
+        return ours
 
     async def _call_operation(self, request: Request) -> Response:
         ours, (_, name) = TensorRequest(request), request.scope[_SPLIT_KEY]
@@ -131,14 +137,16 @@ def only_reads(scope: Scope) -> bool:
 def _split(scope: Scope) -> tuple[str, str | None]:
     if scope["type"] != "http":
         return "", None
-    raw_path = scope.get("raw_path") or b""
-    split = scope[_SPLIT_KEY] = split_path(route_path(scope), raw_path, scope["app"].route_words)
+    app, raw_path = scope["app"], scope.get("raw_path") or b""
+    split = split_path(route_path(scope), raw_path, app.route_words)
+    if split[0] == NAMED_TEMPLATE and matches_as_sent(raw_path, app.added_patterns):
+        split = "", None  # an added route's path, and no name that holds slashes
+    scope[_SPLIT_KEY] = split
     return split
 
 
 def _check_name(name: str, scope: Scope) -> None:
-    if (
-        "\N{REPLACEMENT CHARACTER}" in name
-    ):  # the server puts it in place of bytes that are no UTF-8
+    # The server puts this character in place of bytes that are not UTF-8.
+    if "\N{REPLACEMENT CHARACTER}" in name:
         decoded(scope.get("raw_path") or b"")
     check_name(name)

@@ -46,8 +46,8 @@ def _token(settings: Settings) -> str:
     if token := settings.token or kept_token(settings.data_dir):
         return token
     raise NotFound(
-        f"{settings.data_dir} holds no token: serve makes one only when it listens beyond "
-        "loopback without --token. If the service has another data folder, give --data-dir"
+        f"{settings.data_dir} holds no token: serve makes one only when it needs one, as beyond "
+        "loopback, and is given none. If the service has another data folder, give --data-dir"
     )
 
 

@@ -1,6 +1,5 @@
 """`tensorside serve`: open the sockets, say where everything is, and run the workers."""
 
-import importlib.util
 import ipaddress
 import json
 import logging.config
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import uvicorn
+from uvicorn.importer import ImportFromStringError, import_from_string
 from uvicorn.supervisors import Multiprocess
 
 from app.access.made_token import kept_or_new_token
@@ -22,7 +22,7 @@ from app.server.logs import log_config
 from app.service import open_store
 from app.settings import ENV_PREFIX, Settings
 from app.sources import open_source
-from core.errors import InvalidRequest, quoted
+from core.errors import InvalidRequest
 from core.storage.folder import DataFolder
 
 _SHUTDOWN_SECONDS = 2
@@ -33,7 +33,6 @@ _OPEN_FILES = 65536
 def serve(settings: Settings) -> NoReturn:
     logging.config.dictConfig(log_config(settings.log_format))
     _raise_open_file_limit()
-    _check_app(settings)
     open_source(settings.source, settings.max_stall_seconds)
     with ExitStack() as stack:
         with open_store(settings) as store:  # refuses a bad folder once, not in every worker
@@ -46,6 +45,8 @@ def serve(settings: Settings) -> NoReturn:
             stack.callback(settings.uds.unlink, missing_ok=True)
         if _needs_made_token(settings, tcp):
             settings.token = made_token = kept_or_new_token(settings.data_dir)
+        _export(settings)
+        _check_app(settings)
         _announce(tcp, settings, made_token)
         started = _run(settings, [sock for sock in (tcp, unix) if sock])
     # Threads may still be computing or waiting for a lock. Every write can be cut at any point.
@@ -53,15 +54,25 @@ def serve(settings: Settings) -> NoReturn:
     os._exit(0 if started else 1)
 
 
+def _export(settings: Settings) -> None:
+    """Workers, and an application that reads settings as it is imported, find them there."""
+    for name, value in settings.model_dump(exclude_none=True).items():
+        os.environ[ENV_PREFIX + name.upper()] = (
+            json.dumps(value) if isinstance(value, list) else str(value)
+        )
+    os.environ[ENV_PREFIX + "RUN_ID"] = os.urandom(8).hex()
+
+
 def _check_app(settings: Settings) -> None:
+    """Workers that cannot import it would be started again for ever."""
     if "app" in settings.model_fields_set:
         sys.path.insert(0, os.getcwd())  # as uvicorn's command does
-        module, colon, _ = settings.app.partition(":")
-        if not colon or importlib.util.find_spec(module.partition(".")[0]) is None:
+        try:
+            import_from_string(settings.app)
+        except ImportFromStringError as error:
             raise InvalidRequest(
-                f"--app takes module:attribute, of a module that can be imported from here; "
-                f"got {quoted(settings.app)}"
-            )
+                f"--app takes module:attribute, which must be importable from here. {error}"
+            ) from None
 
 
 def _needs_made_token(settings: Settings, tcp: socket.socket | None) -> bool:
@@ -75,12 +86,6 @@ def _needs_made_token(settings: Settings, tcp: socket.socket | None) -> bool:
 
 
 def _run(settings: Settings, sockets: list[socket.socket]) -> bool:
-    """Workers find their settings in the environment."""
-    for name, value in settings.model_dump(exclude_none=True).items():
-        os.environ[ENV_PREFIX + name.upper()] = (
-            json.dumps(value) if isinstance(value, list) else str(value)
-        )
-    os.environ[ENV_PREFIX + "RUN_ID"] = os.urandom(8).hex()
     config = uvicorn.Config(
         "app.server.worker:load_app",
         factory=True,

@@ -1,6 +1,9 @@
 """The application as its users extend it. `tensorside serve --app` runs each of these."""
 
-from fastapi import Depends, FastAPI, HTTPException, Request
+import zlib
+
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.responses import JSONResponse, StreamingResponse
 
 from app.main import Tensorside
@@ -86,3 +89,38 @@ def _count():
 @with_routes.get("/missing")
 def _missing():
     raise HTTPException(404, "mine")
+
+
+@with_routes.get("/v1/tensors/{name:path}/rows/{row}")
+def _row(name: str, row: int):
+    return [name, row]
+
+
+def _count_down(request: Request, response: Response):
+    if request.method == "DELETE":
+        raise HTTPException(405, "nothing is deleted here")
+    response.headers["RateLimit-Remaining"] = "9"
+
+
+def _unpacking(app):
+    """It drops the length if the request says so, and else leaves it wrong."""
+
+    async def unpack(scope, receive, send):
+        headers, inflate = dict(scope.get("headers", ())), zlib.decompressobj(wbits=31)
+
+        async def unpacked():
+            message = await receive()
+            return message | {"body": inflate.decompress(message.get("body", b""))}
+
+        if b"drop-length" in headers:
+            dropped = b"content-length", b"content-encoding"
+            scope["headers"] = [pair for pair in scope["headers"] if pair[0] not in dropped]
+        await app(scope, unpacked if b"content-encoding" in headers else receive, send)
+
+    return unpack
+
+
+with_gzip = Tensorside(dependencies=[Depends(_count_down)])
+with_gzip.add_middleware(_unpacking)
+with_gzip.middleware("http")(_deny_by_decorator)
+with_gzip.add_middleware(GZipMiddleware, compresslevel=1)

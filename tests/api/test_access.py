@@ -46,9 +46,9 @@ NOT_LOCAL = [
 
 
 @contextmanager
-def plain_uvicorn(folder, *options, **settings):
+def plain_uvicorn(folder, *options, app="app.main:app", **settings):
     """Gives its URL, or its socket's path."""
-    command = [sys.executable, "-m", "uvicorn", "app.main:app", "--port", "0", *options]
+    command = [sys.executable, "-m", "uvicorn", app, "--port", "0", *options]
     env = clean_environment(TENSORSIDE_DATA_DIR=str(folder / "data"), **settings)
     with open(log := folder / "log", "w") as out:
         process = subprocess.Popen(command, cwd=ROOT, env=env, stdout=out, stderr=out)

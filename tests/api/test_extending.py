@@ -1,6 +1,7 @@
 """It is a FastAPI application: whatever is added to it sees every request and every byte."""
 
 import asyncio
+import gzip
 import re
 from contextlib import asynccontextmanager
 
@@ -13,6 +14,7 @@ from fastapi.testclient import TestClient
 
 from app.main import Tensorside
 from app.settings import Settings
+from tests.api.test_access import plain_uvicorn
 from tests.api.wire import client_of
 from tests.support.api import assert_same, fetch, load, npy, ok, refused, url
 from tests.support.server import ROOT
@@ -66,6 +68,9 @@ def test_added_routes_under_serve(start_server):
     assert ok(http.get("/v1/tensors/run/v/norm")).json() == {"norm": 5}
     refused(http.get("/v1/tensors/other/norm"), "not_found")
     assert http.get("/v1/tensors/run/v/norm?power=x").json()["detail"][0]["loc"][1] == "power"
+    assert ok(http.get("/v1/tensors/run/v/rows/1")).json() == ["run/v", 1]
+    for name in ("run/v/norm", "run/v/rows/1", "norm"):
+        assert load(http, name, LARGE[:1]) == ok(http.get(url(name))).json()
     assert http.get("/missing").json() == {"detail": "mine"}
     document = ok(http.get("/openapi.json")).json()
     assert {"/v1/echo", "/v1/tensors/{name}/norm", "/v1/load"} <= document["paths"].keys()
@@ -75,6 +80,41 @@ def test_added_routes_under_serve(start_server):
     with client_of(server.url, {"Authorization": "Bearer looks"}) as reader:
         ok(reader.get("/v1/count"))
         refused(reader.post("/v1/echo"), "forbidden")
+
+
+@pytest.fixture(scope="module", params=["serve", "uvicorn"])
+def with_gzip(request, start_shared_server, tmp_path_factory):
+    app = "tests.api.extended_apps:with_gzip"
+    env = {"TENSORSIDE_MAX_DOWNLOAD_LOCK_SECONDS": "0.05"}
+    if request.param == "serve":
+        yield start_shared_server("--app", app, env=env).http
+        return
+    folder = tmp_path_factory.mktemp("plain")
+    with plain_uvicorn(folder, app=app, **env) as address, client_of(address) as http:
+        yield http
+
+
+@pytest.mark.parametrize("array", [LARGE[:100], LARGE], ids=["small", "large"])
+@pytest.mark.parametrize("more", [{}, {"Drop-Length": "yes"}])
+def test_middleware_may_unpack_a_body(with_gzip, name, array, more):
+    body, headers = gzip.compress(npy(array), 1), {"Content-Encoding": "gzip"} | more
+    ok(with_gzip.put(url(name, "/data"), content=body, headers=headers))
+    assert_same(fetch(with_gzip, name), array)
+
+
+def test_middleware_does_not_make_a_cut_download_look_whole(with_gzip, name):
+    noise = np.random.default_rng(0).integers(256, size=32 << 20, dtype="u1")
+    load(with_gzip, name, noise)
+    with with_gzip.stream("GET", url(name, "/data?format=raw")) as download:
+        ok(with_gzip.put(url(name, "/at?index=0"), json={"value": 1}))
+        with pytest.raises(httpx.TransportError):
+            download.read()
+
+
+def test_a_dependency_sets_headers_and_words_its_own_refusal(with_gzip):
+    assert ok(with_gzip.get("/v1/tensors")).headers["RateLimit-Remaining"] == "9"
+    assert with_gzip.delete(url("t")).json() == {"detail": "nothing is deleted here"}
+    refused(with_gzip.post(url("t")), "method_not_allowed")
 
 
 def test_the_manuals_example(start_server, tmp_path):

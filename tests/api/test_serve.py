@@ -23,6 +23,7 @@ def run(monkeypatch, capsys):
     for key in os.environ.keys() - clean_environment().keys():
         monkeypatch.delenv(key)
     monkeypatch.setattr(serve.logging.config, "dictConfig", lambda config: None)
+    monkeypatch.setattr(serve, "_export", lambda settings: None)
     monkeypatch.setattr(serve, "_run", lambda *_: pytest.fail("it should not have started"))
 
     def run(*arguments):
@@ -74,6 +75,7 @@ def test_help_and_the_manual_name_every_setting(run):
         (["--host", "a..b"], "--host"),
         (["--root-path", "tensors"], "such as /tensors"),
         (["--app", "nowhere:app"], "module:attribute"),
+        (["--app", "app.main:nothing", "--workers", 2], '"nothing" not found'),
         (["--token", "a", "--read-token", "a"], "the same"),
         (["--workers", 0], "TENSORSIDE_WORKERS"),
         (["--capacity", "lots"], "8GiB"),

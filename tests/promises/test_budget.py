@@ -26,6 +26,7 @@ def check_light_work_goes_on(http):
     load(http, "small", np.arange(8.0))
     ok(http.put(url("small", "/at?index=0"), json={"value": 5}))
     assert ok(http.get(url("small", "/at?index=0"))).json()["value"] == 5
+    ok(http.put(url("small", "/at?index=1"), content=iter([b'{"value": 6}'])))  # chunked
     ok(http.delete(url("small")))
     for path in ("/healthz", "/readyz", "/metrics", "/v1/status"):
         ok(http.get(path))
