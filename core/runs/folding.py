@@ -8,11 +8,12 @@ from core.dtypes import Array
 from core.runs.likeness import ENOUGH_ELEMENTS, Layer, resemble, sampled_places
 
 _TERM_ERROR = 0.1  # of the smaller term's peak, which leaves room for a sum in int8
+_MOST_TRIED = 2  # each takes a read, and the other term is nearly always the latest of its shape
 _LINE_ERROR = 1e-3  # of the variance, which leaves room for bfloat16
 
 
 def is_term_of(term: Layer, total: Layer, others: Sequence[Layer]) -> bool:
-    """Whether `total` is `term` plus one of `others`, which are of its own run."""
+    """Whether `total` is `term` plus one of `others`, which come before it in its own run."""
     by_name = bool(term.layout and total.layout)
     with np.errstate(over="ignore", invalid="ignore"):
         part = term.sample(by_name)
@@ -20,11 +21,8 @@ def is_term_of(term: Layer, total: Layer, others: Sequence[Layer]) -> bool:
         if len(rest) < ENOUGH_ELEMENTS:
             return False
         allowed = _TERM_ERROR * min(np.abs(part).max(), np.abs(rest).max())
-        return any(
-            np.abs(other.sample(by_name) - rest).max() < allowed
-            for other in others
-            if (other.shape, other.layout) == (total.shape, total.layout)
-        )
+        alike = [x for x in others if (x.shape, x.layout) == (total.shape, total.layout)]
+        return any(np.abs(x.sample(by_name) - rest).max() < allowed for x in alike[-_MOST_TRIED:])
 
 
 def is_rescaled_by_channel(layer: Layer, following: Layer) -> bool:
