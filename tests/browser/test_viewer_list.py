@@ -82,6 +82,20 @@ def test_a_reloaded_run_is_listed_in_its_new_order(visit, server, name):
     expect(names(page)).to_have_text(["b", "new", "a"])
 
 
+def test_a_change_before_the_stream_begins_is_not_lost(visit, server, name):
+    load(server.http, f"{name}-old", np.ones(2))
+    page = visit(server, "/healthz")
+    page.add_init_script(
+        "window.events = new MessageChannel(); SharedWorker = class { port = events.port1 }"
+    )
+    page.goto(server.url + link(search=name))
+    expect(names(page)).to_have_text([f"{name}-old"])
+    ok(server.http.delete(url(f"{name}-old")))
+    load(server.http, f"{name}-new", np.ones(2))  # so the counts stay as they were
+    page.evaluate("events.port2.postMessage({stream: {live: true, outages: 0}, changes: []})")
+    expect(names(page)).to_have_text([f"{name}-new"])
+
+
 def test_long_names_keep_their_numbers_and_the_list_widens(visit, server, name):
     for layer in (3, 13):
         load(server.http, f"{name}/model.layers.{layer}.post_attention_layernorm.weight", [1.0])

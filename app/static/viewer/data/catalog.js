@@ -19,7 +19,7 @@ const unknown = new Set();
 const maybeReordered = new Set(); // prefixes
 let positions = 0;
 let listAgainAt = 0;
-let outagesCovered = 0;
+let outagesCovered = null;
 let countsChecked = null;
 
 const updates = new Repeat(async (options) => {
@@ -55,7 +55,8 @@ async function update(options) {
 }
 
 async function listAndRest(prefixes, options) {
-  const { outages } = stream;
+  // A change may fall between a listing and a stream that reaches this tab only after it.
+  const outages = stream.live ? stream.outages : null;
   for (const prefix of prefixes) await list(prefix, options);
   if (prefixes.includes("")) {
     outagesCovered = outages;
