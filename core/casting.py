@@ -11,6 +11,9 @@ from core.errors import ValueOutOfRange
 
 _CHECKED_AT_ONCE = 1 << 17
 
+_WIDEN = "change the value, or use a wider dtype"
+_ROUND = "round it first; or, into a quantized tensor, load real values with {quantize}"
+
 
 def cast(values: Array, dtype: Dtype, out: Array | None = None) -> Array:
     out = np.empty(values.shape, dtype) if out is None else out
@@ -68,7 +71,7 @@ def _check_integer(values: Array, dtype: Dtype) -> None:
         if not low <= extreme <= high:
             _refuse(extreme, dtype, f"{dtype} holds the integers from {low} to {high}")
     if values.dtype.kind == "f":
-        _refuse_any(np.trunc(values) != values, values, dtype, "it has a fraction")
+        _refuse_any(np.trunc(values) != values, values, dtype, "it has a fraction", _ROUND)
 
 
 def _check_float(values: Array, dtype: Dtype) -> None:
@@ -85,12 +88,12 @@ def _check_float(values: Array, dtype: Dtype) -> None:
     _refuse_any(lost, values, dtype, f"the largest {dtype} is {largest:g}")
 
 
-def _refuse_any(refused: Array, values: Array, dtype: Dtype, reason: str) -> None:
+def _refuse_any(
+    refused: Array, values: Array, dtype: Dtype, reason: str, hint: str = _WIDEN
+) -> None:
     if refused.any():
-        _refuse(values[refused].flat[0].item(), dtype, reason)
+        _refuse(values[refused].flat[0].item(), dtype, reason, hint)
 
 
-def _refuse(value: complex, dtype: Dtype, reason: str) -> NoReturn:
-    raise ValueOutOfRange(
-        f"{value} would not survive as {dtype}: {reason}; change the value, or use a wider dtype"
-    )
+def _refuse(value: complex, dtype: Dtype, reason: str, hint: str = _WIDEN) -> NoReturn:
+    raise ValueOutOfRange(f"{value} would not survive as {dtype}: {reason}", hint)

@@ -118,9 +118,10 @@ def parse_item(parameter: str, text: str) -> Item:
 
 def axis_of(info: TensorInfo, letter: str) -> int:
     if info.layout is None:
+        usual = "{layout=NHWC} or {layout=NCHW}" if len(info.shape) in (3, 4) else "{layout=}"
         raise InvalidRequest(
             f"{info.name} has no layout, so {quoted(letter)} names none of its axes {info.shape}",
-            "name them with {layout=NHWC} or {layout=NCHW}, or choose by position with {index=}",
+            f"name them with {usual}, or choose by position with {{index=}}",
         )
     axis = info.layout.find(letter.upper()) if len(letter) == 1 else -1
     if axis < 0:

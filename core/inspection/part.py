@@ -1,6 +1,7 @@
 """The part of a tensor that a question is about."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, Self
@@ -20,6 +21,7 @@ type Index = list[int]
 
 BLOCK_ELEMENTS = 1 << 18
 
+_NUMBER = re.compile("-?[0-9]{1,9}")
 _BYTES_A_CHANNEL = 1500
 _TRANSPOSED_BYTES = 16 << 20  # the blocks in which channels are taken apart
 
@@ -38,12 +40,14 @@ class Part(NamedTuple):
 
     def axis(self, by: str) -> int:
         """The part's axis for a letter, or for the number of an axis of the whole tensor."""
-        if not (by.isascii() and by.isdigit()):
+        if not _NUMBER.fullmatch(by):
             return axis_of(self.reader.info, by.lower())
-        remaining = [str(axis) for axis, pick in enumerate(self.picks) if isinstance(pick, range)]
-        if by not in remaining:
-            raise InvalidRequest(f"by={by} is none of the axes that remain: {', '.join(remaining)}")
-        return remaining.index(by)
+        remaining = [axis for axis, pick in enumerate(self.picks) if isinstance(pick, range)]
+        axis = int(by) + len(self.picks) if by.startswith("-") else int(by)
+        if axis not in remaining:
+            listed = ", ".join(map(str, remaining))
+            raise InvalidRequest(f"by={by} is none of the axes that remain: {listed}")
+        return remaining.index(axis)
 
     def admit_channels(self, axis: int | None, limits: Limits) -> int:
         """How many entries an answer by this axis has, if the limit and the memory allow them."""

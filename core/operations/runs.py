@@ -85,7 +85,8 @@ def run_statistics(
         with store.read(name) as lock:
             info = lock.tensor.entry.info
             real = dequantize and info.quantization is not None
-            reader = point_reader(lock.tensor.reader, layout_for(info, layout), real)
+            names = info.layout or layout_for(info, layout)
+            reader = point_reader(lock.tensor.reader, names, real)
             found = summarize(Part.of(reader, selection), store.limits, bins, top)
             return Summary(info, lock.stamp, found)
 

@@ -225,3 +225,19 @@ def test_a_percentile_scale(http, name):
     headers = ok(http.get(url(name, "/image?percentile=99"))).headers
     assert (headers["image-min"], headers["image-max"]) == ("1.0", "99.0")
     refused(http.get(url(name, "/image?percentile=1")), "invalid_request")
+
+
+def test_by_counts_axes_from_the_end_too(http, name):
+    load(http, name, np.arange(6).reshape(2, 3))
+    by_last = ok(http.get(url(name, "/stats?by=-1"))).json()["by"]
+    assert [figures["max"] for figures in by_last] == [3, 4, 5]
+    refused(http.get(url(name, "/stats?by=-3")), "invalid_request")
+    assert "NHWC" not in refused(http.get(url(name, "/stats?by=c")), "invalid_request")
+
+
+def test_a_runs_layout_names_only_the_tensors_that_have_none(http, name):
+    values = np.arange(6).reshape(1, 2, 3, 1)
+    load(http, f"{name}/named", values, layout="NHWC")
+    load(http, f"{name}/bare", values.transpose(0, 3, 1, 2))
+    run = ok(http.get(f"/v1/stats?prefix={name}/&layout=NCHW&h=0")).json()
+    assert [tensor["max"] for tensor in run["tensors"]] == [2, 2]
