@@ -1,6 +1,8 @@
 """Sending an array: a small one at once, a large one block by block, and never a mixed one."""
 
 import asyncio
+import os
+import threading
 from contextlib import ExitStack
 from functools import partial
 
@@ -27,6 +29,9 @@ from core.tensor import Shape
 
 _PLAIN_BLOCK_BYTES = 1 << 20
 _GATHERED_BLOCK_BYTES = 8 << 20  # each costs two thread switches, and a transposition needs rows
+
+# More copies at once than cores go no faster, and take the event loop's turn from point reads.
+_cores = threading.Semaphore(os.process_cpu_count() or 1)
 
 
 def array_response(
@@ -107,8 +112,9 @@ class Download(Response):
             await asyncio.sleep(0)  # the transport makes us wait only when it is full
 
     def _gathered(self, block: Block) -> memoryview:
-        dense = contiguous(self._reader.block(block))
-        return as_bytes(dense if dense.flags.owndata else dense.copy())
+        with _cores:
+            dense = contiguous(self._reader.block(block))
+            return as_bytes(dense if dense.flags.owndata else dense.copy())
 
     async def _send(self, sender: Sender, piece: bytes | memoryview) -> None:
         """While we wait for the client nothing reads the buffer, so the lock may be let go."""
