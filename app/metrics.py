@@ -30,7 +30,7 @@ OTHER_OPERATION = "unknown"  # no route matched, or one that was added
 _STATUSES = [*(str(status.value) for status in HTTPStatus), "other"]
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0)
 
-# An operation's row: answers by status, requests by duration, then these three sums.
+# An operation's row: responses by status, requests by duration, then these three sums.
 _STATUS_AT = {status.value: at for at, status in enumerate(HTTPStatus)}
 _BUCKETS_AT = len(_STATUSES)
 _SECONDS_AT = _BUCKETS_AT + len(_BUCKETS) + 1
@@ -92,7 +92,7 @@ class Metrics:
             "tensorside_request_duration_seconds", "Until the last byte.", labels=by
         )
         received = Counter("tensorside_received_bytes", "Of request bodies.", labels=by)
-        sent = Counter("tensorside_sent_bytes", "Of answer bodies.", labels=by)
+        sent = Counter("tensorside_sent_bytes", "Of response bodies.", labels=by)
         for operation, at in self._rows.items():
             if not any(row := totals[at : at + _ROW]):
                 continue

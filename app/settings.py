@@ -92,7 +92,7 @@ class Settings(BaseSettings):
         ByteSize(Limits.safetensors_header_bytes), description="a .safetensors header"
     )
     max_json_bytes: Bytes = Field(ByteSize(Limits.json_bytes), description="a JSON body")
-    max_json_values: Count = Field(Limits.json_values, description="values in a JSON answer")
+    max_json_values: Count = Field(Limits.json_values, description="values in a JSON response")
     max_points: Count = Field(Limits.points, description="points in one binary request")
     max_feature_bytes: Bytes = Field(
         ByteSize(Limits.feature_bytes), description="the rows of a gather, scatter or reduce"

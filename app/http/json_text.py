@@ -19,7 +19,7 @@ _NON_FINITE = np.array([b'"NaN"', b'"Infinity"', b'"-Infinity"'], object)
 
 def check_json_values(shape: Shape, limits: Limits, way_out: str) -> None:
     lists_or_values = math.prod(shape[: shape.index(0)] if 0 in shape else shape)
-    check_limit(lists_or_values, limits.json_values, "values in a JSON answer", way_out)
+    check_limit(lists_or_values, limits.json_values, "values in a JSON response", way_out)
     lists = sum(math.prod(shape[:depth]) for depth in range(len(shape)))
     check_limit(lists, _LISTS_A_VALUE * limits.json_values + MAX_RANK, "nested lists", way_out)
     reserve_memory(lists_or_values * _TEXT_BYTES_A_VALUE)

@@ -1,1 +1,1 @@
-"""The shapes of queries, JSON bodies and answers, for checking and for the OpenAPI document."""
+"""The shapes of queries, JSON bodies and responses, for checking and for the OpenAPI document."""

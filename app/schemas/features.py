@@ -36,7 +36,7 @@ class GatherQuery(AtPoints):
     outside: Outside | None = Field(
         None, description="For a point beyond the tensor; by default it is `out_of_bounds`."
     )
-    format: Format | None = Field(None, description="The answer's; by default, the body's.")
+    format: Format | None = Field(None, description="The response's; by default, the body's.")
     dequantize: Dequantize = False
 
 
@@ -51,7 +51,8 @@ class ReduceQuery(Selecting):
         None, examples=["hw"], description="Letters, or numbers as `1,2`; by default, all axes."
     )
     layout: Layout | None = Field(
-        None, description="The order of the answer's axes; or their names, if the tensor has none."
+        None,
+        description="The order of the response's axes; or their names, if the tensor has none.",
     )
     format: Format = Field(
         "npy", examples=["json"], description="`raw` is the `.npy` without its header."

@@ -1,4 +1,4 @@
-"""Queries and answers of statistics, comparisons and pictures."""
+"""Queries and responses of statistics, comparisons and pictures."""
 
 from functools import cached_property
 from typing import Annotated, Literal

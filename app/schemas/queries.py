@@ -79,7 +79,7 @@ class Waiting(TensorOptions):
     """Of a read that can wait for a write. The route class does the waiting."""
 
     after_version: int | None = Field(
-        None, ge=0, description="Answer once the version is above this; 0 also awaits a new name."
+        None, ge=0, description="Respond once the version is above this; 0 also awaits a new name."
     )
     wait: float | None = Field(
         None, ge=0, le=300, description="Seconds until `after_version` gives 304; by default 30."
@@ -227,7 +227,8 @@ class SnapshotQuery(Options):
 class DataQuery(Waiting, Selecting):
     c: str | None = Field(None, examples=["5"], description=_SPAN)
     layout: Layout | None = Field(
-        None, description="The order of the answer's axes; or their names, if the tensor has none."
+        None,
+        description="The order of the response's axes; or their names, if the tensor has none.",
     )
     format: Format = Field(
         "npy", examples=["json"], description="`raw` is the `.npy` without its header."

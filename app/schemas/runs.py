@@ -1,4 +1,4 @@
-"""Queries, bodies and answers about whole runs."""
+"""Queries, bodies and responses about whole runs."""
 
 from pydantic import Field
 

@@ -47,7 +47,7 @@ def _stall_seconds() -> float:
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    """`cycle` is the last request that has been parsed, and `answering` the one being answered."""
+    """`cycle` is the last request that has been parsed, and `responding` the one being answered."""
 
     flow: _Flow
     peer_is_trusted = False
@@ -57,7 +57,7 @@ class BoundedProtocol(HttpToolsProtocol):
         super().connection_made(transport)
         self.flow = _Flow(transport, self.pipeline)
         self.app_state = {**self.app_state, CONNECTION_KEY: self}  # each scope gets a copy
-        self.answering = self.cycle
+        self.responding = self.cycle
         self.fd: int = transport.get_extra_info("socket").fileno()
         self.head_bytes = 0  # whoever takes a head or a piece of a body sets it back
         self._lost = False
@@ -67,7 +67,7 @@ class BoundedProtocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._lost = True
         self._watchdog.cancel()
-        self.cycle = self.answering
+        self.cycle = self.responding
         super().connection_lost(exc)
         self.app_state = {}
 
@@ -86,8 +86,8 @@ class BoundedProtocol(HttpToolsProtocol):
         return bool(hang_up.poll(0)) or self._lost
 
     def cut(self) -> None:
-        if self.answering is not None:
-            self.answering.disconnected = True
+        if self.responding is not None:
+            self.responding.disconnected = True
         self.transport.abort()
 
     def on_headers_complete(self) -> None:
@@ -146,7 +146,7 @@ class BoundedProtocol(HttpToolsProtocol):
         return True
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self.answering = cycle
+        self.responding = cycle
         self.responses += 1
         super()._start_asgi_task(cycle, app)
 
@@ -165,7 +165,7 @@ class BoundedProtocol(HttpToolsProtocol):
         return b""
 
     def _refuse(self, response: Response) -> None:
-        """Whole requests that came before the fault still get their answers."""
+        """Whole requests that came before the fault still get their responses."""
         last = self.cycle
         if last is not None and not (last.response_complete or last.more_body):
             last.keep_alive, self.flow.stopped = False, True

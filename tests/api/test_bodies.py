@@ -1,4 +1,4 @@
-"""The ways a body may come, and the usual slips."""
+"""The ways a body may come, and the usual mistakes."""
 
 import gzip
 import pickle

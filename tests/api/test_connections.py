@@ -35,7 +35,7 @@ def connected(server):
 
 
 @pytest.mark.parametrize("array", [counting((3,)), LARGE], ids=["small", "large"])
-def test_an_offer_of_http2_is_passed_over(server, name, array):
+def test_an_offer_of_http2_is_ignored(server, name, array):
     with connected(server) as (send, answer):
         send(request("PUT", url(name, "/data"), npy(array), UPGRADE))
         assert answer()[0] == 201

@@ -1,4 +1,4 @@
-"""What holds for every route: problem+json, and no parameter that is passed over."""
+"""What holds for every route: problem+json, and no parameter that is ignored."""
 
 import fcntl
 

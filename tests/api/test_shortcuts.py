@@ -57,6 +57,26 @@ def test_pipelined_loads_keep_their_order(sock, http, name):
     assert_same(fetch(http, name), FRAME + 3)
 
 
+@pytest.mark.parametrize(
+    "framing",
+    [
+        "Content-Length:{}",
+        "Content-Length: {} ",
+        "content-length: 0{}",
+        "Transfer-Encoding: chunked",
+    ],
+)
+def test_every_spelling_of_a_length_frames_the_same_body(sock, http, name, framing):
+    body = npy(FRAME + 1)
+    if "chunked" in framing:
+        body = b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+    head = f"PUT {url(name, '/data')} HTTP/1.1\r\nHost: localhost\r\n{framing.format(len(body))}"
+    for version, request in enumerate([f"{head}\r\n\r\n".encode() + body] * 2, 3):
+        sock.sendall(request)
+        assert answer_on(sock).json()["version"] == version
+    assert_same(fetch(http, name), FRAME + 1)
+
+
 def test_a_second_length_is_refused(sock, http, name):
     sock.sendall(put(name, npy(FRAME[:2]), "Content-Length: 0\r\n"))
     assert answer_on(sock).status_code == 400

@@ -63,7 +63,7 @@ class ShortcutProtocol(BoundedProtocol):
             self._continue(self._request)
 
     def on_response_complete(self) -> None:
-        scope: Scope = self.answering.scope  # type: ignore[assignment]
+        scope: Scope = self.responding.scope  # type: ignore[assignment]
         self._answered, exchange = scope, scope.get(EXCHANGE_KEY)
         if exchange is not None and exchange.status in (200, 201):
             self._approve(scope, exchange)
@@ -106,7 +106,7 @@ class ShortcutProtocol(BoundedProtocol):
             count = os.write(self.fd, data)
         except OSError:  # the transport will meet the same, and knows what to do
             return 0
-        self.answering.expected_content_length -= count
+        self.responding.expected_content_length -= count
         return count
 
     def allows_shortcuts(self, scope: Scope) -> bool:
