@@ -5,16 +5,15 @@ Raw bytes are the elements in C order, little-endian. JSON is nested lists, or t
 """
 
 import math
-from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from core.dtypes import Array, Dtype, as_bytes, is_float, parse_dtype
-from core.errors import BadFile, InvalidRequest, ShapeMismatch, ValueOutOfRange, quoted
+from core.errors import BadFile, InvalidRequest, ShapeMismatch, quoted
 from core.formats.array_file import ArrayFile
 from core.formats.json_text import read_json_arrays
-from core.formats.lists import from_lists
+from core.formats.lists import from_lists, integers_if_whole
 from core.formats.npy import MAGIC, open_npy
 from core.formats.sniffing import SNIFF_BYTES, wrong_format
 from core.formats.stream import Stream
@@ -120,6 +119,8 @@ def _open_raw(
     if stream.size in (None, file.nbytes):
         return file
     cause = f"shape {shape} of {dtype} takes {file.nbytes} bytes, but {stream.size} came"
+    if not stream.size:
+        raise wrong_format(b"", f"{file.nbytes} raw bytes")
     if stream.peek(len(MAGIC)) == MAGIC:
         raise BadFile(f"{cause}, and they are a .npy file", "leave {format=} out")
     raise BadFile(cause, "say what they hold with {dtype=} and {shape=}, or send them all again")
@@ -167,8 +168,7 @@ def _as_written(values: Any, tensor: TensorInfo) -> Array:
     if tensor.quantization is not None:
         return from_lists(values, None)
     if not is_float(tensor.dtype):
-        with suppress(ValueOutOfRange):  # whole numbers are integers, and must be equal
-            return from_lists(values, np.dtype("u8" if tensor.dtype == np.uint64 else "i8"))
+        return integers_if_whole(values)  # as floats, they would be compared with a tolerance
     return from_lists(values, np.dtype(np.float64))
 
 

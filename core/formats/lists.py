@@ -6,6 +6,7 @@ programs write 64 bits so, or a whole number with a point.
 
 import itertools
 import re
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -48,6 +49,15 @@ def from_lists(nested: Any, dtype: Dtype | None, label: str = "values") -> Array
     return _converted(items, shape, dtype, label)
 
 
+def integers_if_whole(nested: Any) -> Array:
+    """int64 or uint64 if every value is a whole number, however it is written; else float64."""
+    items, shape = _flattened(nested, "values")
+    reals = _converted(items, shape, np.dtype(np.float64), "values")
+    if not (np.isfinite(reals) & (reals == np.trunc(reals))).all():
+        return reals
+    return _converted(items, shape, _integer_dtype(map(int, items)), "values")
+
+
 def coordinates(nested: Any, label: str, fractions: bool = False) -> Array:
     """Stricter than values: NumPy would take 1.5 for 1, and true too."""
     items, shape = _flattened(nested, label)
@@ -87,7 +97,10 @@ def _natural_dtype(items: list[Any]) -> Dtype:
         return np.dtype(np.bool_)
     if not items or not kinds <= {bool, int, str} or any(name in items for name in _NON_FINITE):
         return np.dtype(np.float64)
-    integers = [int(item) for item in items if type(item) is not str or _DIGITS.fullmatch(item)]
+    return _integer_dtype(int(i) for i in items if type(i) is not str or _DIGITS.fullmatch(i))
+
+
+def _integer_dtype(integers: Iterable[int]) -> Dtype:
     return np.dtype(np.uint64 if max(integers, default=0) >= 2**63 else np.int64)
 
 
@@ -137,7 +150,13 @@ def _floats(items: list[Any], dtype: Dtype) -> Array:
         wide = np.fromiter(items, np.float64, len(items))
     except OverflowError:
         raise ValueOutOfRange(f"{quoted(items[0])} is too large for any float") from None
-    return cast(wide, dtype)
+    floats = cast(wide, dtype)
+    # By way of float64, a large integer would be rounded twice.
+    large = [at for at in np.flatnonzero(abs(wide) >= 2**53).tolist() if type(items[at]) is int]
+    for exact, low, high in ((np.int64, -(2**63), 0), (np.uint64, 0, 2**64)):
+        if places := [at for at in large if low <= items[at] < high]:
+            floats[places] = cast(np.array([items[at] for at in places], exact), dtype)
+    return floats
 
 
 def _float(item: Any) -> Any:

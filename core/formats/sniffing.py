@@ -29,6 +29,7 @@ _SIGNATURES = {  # what the file is, and the hint for it
     rb".{0,6}N\0?U\0?M\0?P\0?Y": ("a .npy file that was handled as text", "send it unchanged"),
 }
 _JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
+_NUMBERS_AS_TEXT = re.compile(rb"(\xef\xbb\xbf)?[\t\r\n -~]*\d[,;\s][\t\r\n -~]*")
 
 
 def wrong_format(start: bytes, expected: str, *, takes_other_formats: bool = False) -> BadFile:
@@ -43,5 +44,7 @@ def wrong_format(start: bytes, expected: str, *, takes_other_formats: bool = Fal
     kind, format = f"starts with {quoted(start[:16])}", "raw"
     if _JSON.match(start):
         kind, format = "is JSON", "json"
+    elif _NUMBERS_AS_TEXT.fullmatch(start):  # as raw bytes, its digits could load as other values
+        return BadFile(f"{but} is text", "read it with np.loadtxt, and save it with np.save")
     other_way = f", or add {term('format', format)}" if takes_other_formats else ""
     return BadFile(f"{but} {kind}", f"save arrays with np.save{other_way}")

@@ -39,6 +39,8 @@ def upload_of(
 ) -> Upload:
     """An array describes itself. `dtype`, `format` and `shape` are for what a file cannot say."""
     stated = dtype_name(dtype)
+    if isinstance(data, bytearray | memoryview) and (format or shape is not None or _is_npy(data)):
+        data = bytes(data)  # otherwise it is an array, as NumPy has it
     if data is None or is_file(data):
         format = format or _format_of(data, has_shape=shape is not None)
         options = {"dtype": stated, "format": format, "shape": shape}
@@ -110,6 +112,11 @@ def first_bytes(path: Path) -> bytes:
         return b""
     with open(path, "rb", buffering=0) as file:
         return file.read(16)
+
+
+def _is_npy(data: bytearray | memoryview) -> bool:
+    view = memoryview(data)
+    return view.ndim == 1 and view[: len(NPY_MAGIC)] == NPY_MAGIC
 
 
 def _format_of(file: object, has_shape: bool) -> Format | None:

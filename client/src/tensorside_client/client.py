@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple, Self
 from tensorside_client import saving
 from tensorside_client.bodies import Data, Format, Path, json_body, upload_of
 from tensorside_client.dtypes import dtype_name
-from tensorside_client.errors import Damaged, NotFound
+from tensorside_client.errors import Damaged, NotFound, none_under
 from tensorside_client.events import Event, events
 from tensorside_client.http import Body, Progress, Transport
 from tensorside_client.results import Number, Quantization, Record, RunComparison, RunStatistics
@@ -328,7 +328,10 @@ class Client:
         """Statistics of every tensor of a run, and the first that is not finite."""
         options = {"bins": bins, "top": top, "layout": layout, "dequantize": dequantize}
         target = "/v1/stats" + query({"prefix": prefix, **options}, selection(index, axes))
-        return RunStatistics(self.transport.json("GET", target))
+        found = RunStatistics(self.transport.json("GET", target))
+        if not found.tensors:  # a mistyped prefix must not pass for a finite run
+            raise none_under(prefix)
+        return found
 
     def compare(
         self,

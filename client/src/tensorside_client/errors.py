@@ -134,6 +134,10 @@ class NoSpace(TensorsideError):
 _BY_CODE = {kind.code: kind for kind in TensorsideError.__subclasses__()}
 
 
+def none_under(prefix: str) -> NotFound:
+    return NotFound(f"no tensor's name starts with {prefix!r}" if prefix else "there is no tensor")
+
+
 def from_problem(status: int, body: bytes, url: str) -> TensorsideError:
     """The exception for a refusal, which may come from a proxy or another kind of server."""
     try:

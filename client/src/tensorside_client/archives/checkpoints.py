@@ -54,6 +54,10 @@ def find_checkpoint(files: Sequence[str], has_npy: bool) -> str | None:
     return candidates.pop() if len(candidates) == 1 else None
 
 
+def is_saved_model(checkpoint: str, files: Sequence[str]) -> bool:
+    return is_index(checkpoint) or not _CONFIGS.isdisjoint(files)
+
+
 def read_shards(path: str) -> list[Shard]:
     """Of a file, or of an index. They lie beside it, also where it is a link into the cache."""
     if not is_index(path):

@@ -55,6 +55,8 @@ def _contents(path: str) -> _Contents:
         raise _nothing_to_load(path, files)
     shards = checkpoints.read_shards(os.path.join(root, checkpoint)) if checkpoint else []
     contents, used = _Contents(shards, {}, {}), {shard.path for shard in shards}
+    # A saved model has its tokenizer and more beside it. Beside any other archive may lie dumps.
+    is_model = checkpoint is not None and checkpoints.is_saved_model(checkpoint, files)
     for file in files:
         whole, name = os.path.join(root, file), npy_name(file)
         if name is not None:
@@ -62,7 +64,7 @@ def _contents(path: str) -> _Contents:
                 raise InvalidRequest(f"{contents.npy_files[name]} and {whole} are both {name}")
         elif file.lower().endswith((".npz", ".safetensors")) and whole not in used:
             contents.skipped[file] = "it is an archive; load it by itself"
-        elif checkpoint is None:  # a checkpoint always has a configuration and more beside it
+        elif whole not in used and not is_model:
             contents.skipped[file] = NOT_NPY
     return contents
 

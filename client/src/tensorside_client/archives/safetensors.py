@@ -51,7 +51,9 @@ class Header(NamedTuple):
     size_bytes: int = 0  # with its length
 
     def add(self, name: str, kind: str, shape: Sequence[int], start: int, end: int) -> None:
-        if name == _METADATA or name in self.tensors:
+        if name == _METADATA:
+            raise InvalidRequest(f"an archive keeps the name {name} for itself; load it by itself")
+        if name in self.tensors:
             raise InvalidRequest(f"the name {name!r} is taken in this archive; keep one")
         self.tensors[name] = {"dtype": kind, "shape": shape, "data_offsets": (start, end)}
 

@@ -7,7 +7,7 @@ from typing import Any
 from tensorside_client.cli import exits
 from tensorside_client.cli.output import note, show, show_json, show_table
 from tensorside_client.client import Client
-from tensorside_client.errors import Damaged, NotFound
+from tensorside_client.errors import Damaged, NotFound, none_under
 from tensorside_client.results.text import byte_size, counted, shape_text
 from tensorside_client.tensor import STATE_WORDS, Tensor
 
@@ -62,10 +62,6 @@ def show_tensors(tensors: Sequence[Tensor]) -> None:
         row = [tensor.name, facts["dtype"], shape_text(tensor.shape), tensor.layout or "-", size]
         rows.append([*row, str(facts["version"] or "-"), ", ".join(tensor.traits() + state)])
     show_table(rows, "<<<<>><")
-
-
-def none_under(prefix: str) -> NotFound:
-    return NotFound(f"no tensor's name starts with {prefix!r}" if prefix else "there is no tensor")
 
 
 def _delete_named(client: Client, names: list[str], force: bool) -> int:

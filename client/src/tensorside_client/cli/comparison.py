@@ -9,7 +9,7 @@ from typing import Any
 from tensorside_client.cli import exits
 from tensorside_client.cli.operands import kind_of
 from tensorside_client.cli.output import show, show_json
-from tensorside_client.cli.paths import holds_many, is_npy, may_hold_tensors
+from tensorside_client.cli.paths import holds_many, is_float_npy, is_npy, may_hold_tensors
 from tensorside_client.cli.progress import progress_bar
 from tensorside_client.client import Client
 from tensorside_client.errors import BadFile, RankMismatch, ShapeMismatch, TensorsideError
@@ -123,12 +123,16 @@ def _loaded_file(client: Client, arguments: Namespace) -> Tensor:
 
 
 def _description(arguments: Namespace, of: str) -> dict[str, Any]:
-    """Between a .npy and a raw dump, the options describe the dump."""
-    if arguments.kind == "files":
-        sides = [path for path in (arguments.actual, arguments.expected) if is_npy(path)]
-        if sides == [of]:
-            return {}
-    return _options(arguments, "dtype", *_FOR_A_FILE)
+    """The options describe a dump rather than a .npy, and a scale integers rather than floats."""
+    options = _options(arguments, "dtype", *_FOR_A_FILE)
+    if arguments.kind != "files":
+        return options
+    paths = arguments.actual, arguments.expected
+    if list(filter(is_npy, paths)) == [of]:
+        return {}
+    if list(filter(is_float_npy, paths)) == [of]:
+        return options | {"scale": None, "zero_point": None}
+    return options
 
 
 def _options(arguments: Namespace, *keys: str) -> dict[str, Any]:

@@ -5,10 +5,9 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 
 from tensorside_client.cli import exits
-from tensorside_client.cli.catalog import none_under
 from tensorside_client.cli.output import show_json
 from tensorside_client.client import Client
-from tensorside_client.errors import TensorsideError, from_fields
+from tensorside_client.errors import TensorsideError, from_fields, none_under
 from tensorside_client.hints import in_shell
 from tensorside_client.results import Record
 from tensorside_client.results.statistics import (
@@ -68,12 +67,10 @@ def _statistics(client: Client, arguments: Namespace) -> list[Record]:
     prefix = arguments.prefix or ""
     if arguments.by is None:
         options = {key: getattr(arguments, key) for key in ("bins", "top", "layout", "dequantize")}
-        tensors = client.stats(prefix, **options, **arguments.selection).tensors
-    else:  # a run's own request has no `by`
-        tensors = [_ask(tensor, arguments) for tensor in client.tensors(prefix, order="loaded")]
-    if not tensors:
+        return client.stats(prefix, **options, **arguments.selection).tensors
+    if not (tensors := client.tensors(prefix, order="loaded")):
         raise none_under(prefix)
-    return tensors
+    return [_ask(tensor, arguments) for tensor in tensors]  # a run's own request has no `by`
 
 
 def _ask(tensor: Tensor, arguments: Namespace) -> Record:
