@@ -13,6 +13,7 @@ from core.blocks import blocks, copy
 from core.casting import cast, is_plain_cast
 from core.dtypes import DTYPES, FLOAT8_E8M0, SMALL_FLOATS, is_float, widened
 from tests.support import arrays
+from tests.support.dtypes import same_number
 from tests.support.api import assert_same
 
 EDGES = [0, 1, -1, 2, 127, 128, -129, 255, 256, 448, 480, 57344, 65504, 65520, 2**31, 2**32]
@@ -41,7 +42,7 @@ def test_a_cast_is_astype_or_a_refusal(source):
         exact = values.astype("f8") if is_float(values.dtype) else values
         expected = (exact if target.kind == "c" else exact.real).astype(target)
         if survives(values.item(), expected):
-            assert arrays.same_number(cast(values, target).item(), expected.item())
+            assert same_number(cast(values, target).item(), expected.item())
         else:
             with pytest.raises(TensorError, match="would not survive"):
                 cast(values, target)

@@ -7,6 +7,7 @@ import pytest
 
 from core import Quantization, Reader, Selection, TensorError, View, define, sub_tensor
 from tests.support import arrays
+from tests.support.dtypes import same_number
 from tests.support.api import assert_same, counting
 
 
@@ -21,7 +22,7 @@ def test_points_batches_and_slices_of_any_tensor(seed):
 
         points = rng.integers(shape, size=(9, len(shape))).astype(rng.choice(["i8", "u1", ">i4"]))
         by_name = dict(zip(layout.lower(), points[0], strict=True))
-        assert arrays.same_number(reader.at(**by_name), twin.item(*points[0].tolist()))
+        assert same_number(reader.at(**by_name), twin.item(*points[0].tolist()))
         assert_same(reader.gather(points, range(len(shape))), twin[tuple(points.T)])
 
         index = arrays.random_index(rng, shape)
