@@ -26,7 +26,7 @@ def run() -> Iterator[Row]:
 
 def _points(client: Client, peer: Valkey) -> Iterator[Row]:
     array = sample((1, 56, 56, 64))
-    tensor, library = client.load("points", array, layout="NHWC"), redis.Valkey(port=peer.port)
+    tensor, library = client.load("points", array, layout="NHWC"), redis.Redis(port=peer.port)
     shared, wanted = tensor.attach(), np.random.default_rng(1).integers(array.size, size=_READS)
     points = np.transpose(np.unravel_index(wanted, array.shape)).tolist()
     peer.set("points", array)

@@ -1,12 +1,13 @@
 """Aligning two runs as a diff aligns two files: both orders are kept, and the best sum wins.
 
 Any two layers that fit are worth more as a pair than apart, so a layer that went wrong is paired,
-and then fails. Three kinds of layer have no twin, and would fail a correct export by pairing with
-whichever intermediate result the other run happens to have there:
+and then fails. Four kinds of layer have no twin in their place, and would fail a correct export
+by pairing with whichever intermediate result the other run happens to have there:
 
 - a repeat, such as the output of an identity, or a float beside its quantized form;
 - a convolution that the other run has folded into the batch norm after it;
-- a term that the other run keeps as a constant, and shows only in a sum: a position embedding.
+- a term that the other run keeps as a constant, and shows only in a sum: a position embedding;
+- a layer whose twin comes in another order: the output and the last state of a recurrent layer.
 """
 
 from collections.abc import Iterable, Sequence
@@ -25,6 +26,7 @@ type Pair = tuple[int, int]
 _MARGIN = 6 * DECIBEL  # one likeness is clearly better than another
 _SOME_SCORE = 2 * DECIBEL  # more than that of any two layers that fit
 _RELATED_SCORE = 20 * DECIBEL  # unrelated layers stay below this
+_TWIN_SCORE = 120 * DECIBEL  # 60 dB each of nearness and of correlation
 _PARTED_SCORE = 60 * DECIBEL  # two runs have parted if they fall below this,
 _FALL = 40 * DECIBEL  # and by this much, from one pair to the next
 _NEARBY = 8  # layers
@@ -53,8 +55,8 @@ def align(ours: Sequence[Layer], theirs: Sequence[Layer], empty: Allocator) -> l
     columns |= _near_copies(theirs, Likeness(score.T, nearness.T), {c: r for r, c in firm})
     pairs, firm = realign(rows, columns)
     sure = {*firm, *_telling_repeats(tables, pairs, set(firm), rows)}
-    folded = set(_folded(ours, theirs, score, firm))
-    kept = (pair for pair in pairs if pair not in folded)
+    accidents = {*_folded(ours, theirs, score, firm), *_out_of_order(score, firm)}
+    kept = (pair for pair in pairs if pair not in accidents)
     return [pair for pair in kept if pair in sure or resemble(ours[pair[0]], theirs[pair[1]])]
 
 
@@ -156,6 +158,18 @@ def _folded(
         # Zeros are a common fault, and so stay paired.
         if is_term or (precedes_norm and ours[row].sample(False).any()):
             yield row, column
+
+
+def _out_of_order(score: Array, pairs: list[Pair]) -> Iterable[Pair]:
+    """Unrelated pairs of which one side has a twin that nothing else took. Repeats score none."""
+    free_rows, free_columns = (np.ones(count, bool) for count in score.shape)
+    for row, column in pairs:
+        free_rows[row] = free_columns[column] = False
+    for row, column in pairs:
+        if score.item(row, column) < _RELATED_SCORE:
+            others = np.concatenate([score[row, free_columns], score[free_rows, column]])
+            if others.max(initial=0) >= _TWIN_SCORE:
+                yield row, column
 
 
 def _before(layers: Sequence[Layer], at: int) -> Sequence[Layer]:

@@ -149,3 +149,19 @@ def test_raw_bytes_for_a_new_name_need_a_dtype_and_a_shape(http, name, query):
     reply = put(http, name, f"format=raw{query}", bytes(4))
     assert "dtype= and shape=" in refused(reply, "invalid_request")
     refused(http.get(url(name)), "not_found")
+
+
+def test_whole_numbers_in_json_are_compared_and_rounded_as_integers(http, name):
+    load(http, name, np.array([2**63 + 1, 200_000], "u8"))
+    for text, close in [("[%d, 200000.0]", True), ("[%d, 200001.0]", False)]:
+        reply = http.post(url(name, "/compare?format=json"), content=text % (2**63 + 1))
+        assert ok(reply).json()["close"] is close
+    just_past_a_tie = 2**60 + 2**36 + 1  # as float64 it would be the tie, and round down
+    ok(http.put(url(f"{name}f", "/data?format=json&dtype=float32"), json=[just_past_a_tie]))
+    assert fetch(http, f"{name}f").tolist() == [2.0**60 + 2.0**37]
+
+
+def test_numbers_as_text_get_no_advice_to_load_them_raw(http, name):
+    detail = refused(http.put(url(name, "/data"), content=b"1.0,2.0\n3.0,4.0\n"), "bad_file")
+    assert "np.loadtxt" in detail
+    assert "format=raw" not in detail

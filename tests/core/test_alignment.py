@@ -149,6 +149,17 @@ def test_a_repeat_is_known_past_tensors_of_other_shapes():
     assert weak_pairs({"lstm": x, "product": product, "linear": y}, modules) == []
 
 
+def test_a_state_that_comes_in_another_order_is_not_paired_with_a_stranger():
+    rng = np.random.default_rng(0)
+    x, sequence = rng.normal(size=(2, 2, 5, 80))
+    state, mean, y, noise = rng.normal(size=(4, 2, 80))
+    modules = {"x": x, "gru/0": sequence, "gru/1": state, "fc": y}
+    nodes = {"x": x, "Y_h": state, "Transpose": sequence, "ReduceMean": mean, "Gemm": y}
+    assert weak_pairs(nodes, modules) == weak_pairs(modules, nodes) == []
+    assert weak_pairs(nodes | {"Gemm": y + noise}, modules) == ["Gemm"]
+    assert weak_pairs(nodes | {"Y_h": state + noise}, modules) != []
+
+
 def test_a_dropout_before_a_wrong_layer_is_not_blamed():
     x, total, y, noise = np.random.default_rng(0).normal(size=(4, *SHAPE))
     modules = {"x": x, "dropout": x, "norm": y, "other": np.ones(3)}

@@ -13,8 +13,8 @@ from core.blocks import blocks, copy
 from core.casting import cast, is_plain_cast
 from core.dtypes import DTYPES, FLOAT8_E8M0, SMALL_FLOATS, is_float, widened
 from tests.support import arrays
-from tests.support.dtypes import same_number
 from tests.support.api import assert_same
+from tests.support.dtypes import same_number
 
 EDGES = [0, 1, -1, 2, 127, 128, -129, 255, 256, 448, 480, 57344, 65504, 65520, 2**31, 2**32]
 EDGES += [2**53 + 1, 2**63 - 1, 2**63, -(2**63), 2**64 - 1, 0.5, -0.0, 1e-50, 3.4e38, 1e39, 1e308]

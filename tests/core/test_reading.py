@@ -7,8 +7,8 @@ import pytest
 
 from core import Quantization, Reader, Selection, TensorError, View, define, sub_tensor
 from tests.support import arrays
-from tests.support.dtypes import same_number
 from tests.support.api import assert_same, counting
+from tests.support.dtypes import same_number
 
 
 @pytest.mark.parametrize("seed", range(8))
