@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 10_000
+TIMEOUT_MS = 10_000
 QUIET = [
     "--disable-gpu",
     "--disable-quic",
@@ -25,7 +25,7 @@ def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
         pytest.skip("the browser tests need chromium on PATH")
-    expect.set_options(timeout=PATIENCE_MS)
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
@@ -45,7 +45,7 @@ def _watched_page(browser, server):
     with browser.new_context(
         viewport={"width": 1440, "height": 900}, ignore_https_errors=True
     ) as context:
-        context.set_default_timeout(2 * PATIENCE_MS)  # Swagger UI is slow to draw
+        context.set_default_timeout(2 * TIMEOUT_MS)  # Swagger UI is slow to draw
         context.on("request", on_request)
         context.on("console", on_console)
         context.on("weberror", lambda error: faults.append(error.error.stack))

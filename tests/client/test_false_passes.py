@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensorside_client import NotFound
+from tensorside_client.errors import NotFound
 from tests.support.api import assert_same, npy
 
 

@@ -1,23 +1,23 @@
 import { clamp } from "../plane.js";
 import { redraw } from "../redraw.js";
 
-const USUAL_PATIENCE_MS = 20_000;
-const MOST_PATIENCE = 15; // times the least
+const USUAL_TIMEOUT_MS = 20_000;
+const MOST_TIMEOUT_FACTOR = 15; // times the least
 
 /** For the checks that say whether what is shown is current. */
-export const CHECK_PATIENCE_MS = 2000;
+export const CHECK_TIMEOUT_MS = 2000;
 
 /** Runs `work` now, and again after each rest. Like all drawing, that stops in a hidden tab. */
 export class Repeat {
   /** From when a request was given up as hung, until the work is next done. */
   overdue = false;
-  #leastPatienceMs;
-  #patienceMs;
+  #leastTimeoutMs;
+  #timeoutMs;
   #woken;
 
   /** `work(options)` gives the rest in ms. `options()` gives those of its next request. */
-  constructor(work, signal = new AbortController().signal, patienceMs = USUAL_PATIENCE_MS) {
-    this.#patienceMs = this.#leastPatienceMs = patienceMs;
+  constructor(work, signal = new AbortController().signal, timeoutMs = USUAL_TIMEOUT_MS) {
+    this.#timeoutMs = this.#leastTimeoutMs = timeoutMs;
     this.#run(work, signal);
   }
 
@@ -28,19 +28,19 @@ export class Repeat {
 
   async #run(work, signal) {
     const options = () => ({
-      signal: AbortSignal.any([signal, AbortSignal.timeout(this.#patienceMs)]),
+      signal: AbortSignal.any([signal, AbortSignal.timeout(this.#timeoutMs)]),
     });
     while (!signal.aborted) {
       const { resolve, promise } = (this.#woken = Promise.withResolvers());
       const started = performance.now();
       try {
         setTimeout(resolve, await work(options));
-        this.#setPatience(2 * (performance.now() - started));
+        this.#adjustTimeout(2 * (performance.now() - started));
         this.overdue = false;
       } catch (error) {
         if (!wasGivenUp(error)) reportError(error);
         // The service may be slow rather than the request lost, so the next try gets longer.
-        this.#setPatience(2 * this.#patienceMs);
+        this.#adjustTimeout(2 * this.#timeoutMs);
         this.overdue = true;
         resolve();
       }
@@ -50,9 +50,9 @@ export class Repeat {
     }
   }
 
-  #setPatience(ms) {
-    const least = this.#leastPatienceMs;
-    this.#patienceMs = Math.ceil(clamp(ms, least, MOST_PATIENCE * least));
+  #adjustTimeout(ms) {
+    const least = this.#leastTimeoutMs;
+    this.#timeoutMs = Math.ceil(clamp(ms, least, MOST_TIMEOUT_FACTOR * least));
   }
 }
 

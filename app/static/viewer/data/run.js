@@ -3,7 +3,7 @@ import { redraw } from "../redraw.js";
 import { listing, requestJson } from "./api.js";
 import { onChange } from "./events.js";
 import { noteStatistics } from "./nonfinite.js";
-import { CHECK_PATIENCE_MS, outcome, Repeat } from "./repeat.js";
+import { CHECK_TIMEOUT_MS, outcome, Repeat } from "./repeat.js";
 import { Slot } from "./slot.js";
 
 const CHECK_MS = 2000;
@@ -29,7 +29,7 @@ export class Run {
     this.#checks = new Repeat(
       (options) => this.#check(options),
       this.#stop.signal,
-      CHECK_PATIENCE_MS,
+      CHECK_TIMEOUT_MS,
     );
     onChange((change) => this.#hear(change), this.#stop.signal);
   }

@@ -6,13 +6,13 @@ const MOST_REST_MS = 1000;
 const RETRY_MS = 1000;
 const CONFLICT_REST_MS = 100;
 const LATE_MS = 1500;
-const PATIENCE_MS = 2000; // with a request that a newer question has overtaken
-const PATIENCE_IF_WANTED = 5; // times that
+const TIMEOUT_MS = 2000; // with a request that a newer question has overtaken
+const TIMEOUT_FACTOR_IF_WANTED = 5; // times that
 
 export class Slot {
   #last = {};
   #pending = null;
-  #patienceMs = PATIENCE_MS;
+  #timeoutMs = TIMEOUT_MS;
   #heldUntil = 0;
   #signal;
 
@@ -49,8 +49,8 @@ export class Slot {
   #giveUpIfHung(question, now) {
     const { asked, started, stop } = this.#pending;
     const wanted = Object.keys(asked).every((part) => asked[part] === question[part]);
-    if (now - started < this.#patienceMs * (wanted ? PATIENCE_IF_WANTED : 1)) return;
-    this.#patienceMs = 2 * (now - started);
+    if (now - started < this.#timeoutMs * (wanted ? TIMEOUT_FACTOR_IF_WANTED : 1)) return;
+    this.#timeoutMs = 2 * (now - started);
     stop.abort();
   }
 
@@ -63,7 +63,7 @@ export class Slot {
       const answer = await ask({ signal });
       const tookMs = performance.now() - started;
       restMs = Math.min(REST_PER_READ * tookMs, MOST_REST_MS);
-      this.#patienceMs = Math.max(PATIENCE_MS, 2 * tookMs);
+      this.#timeoutMs = Math.max(TIMEOUT_MS, 2 * tookMs);
       this.#last = { ...asked, answer, restUntil: performance.now() + restMs };
     } catch (problem) {
       if (problem.code === "conflict") {

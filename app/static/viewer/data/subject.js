@@ -2,7 +2,7 @@
 import { redraw } from "../redraw.js";
 import { describe } from "./api.js";
 import { onChange } from "./events.js";
-import { CHECK_PATIENCE_MS, outcome, Repeat } from "./repeat.js";
+import { CHECK_TIMEOUT_MS, outcome, Repeat } from "./repeat.js";
 import { Slot } from "./slot.js";
 
 const CHECK_MS = 1500; // events can be held up on the way, and none tells of a torn tensor
@@ -23,7 +23,7 @@ export class Subject {
     this.#checks = new Repeat(
       (options) => this.#check(options),
       this.#stop.signal,
-      CHECK_PATIENCE_MS,
+      CHECK_TIMEOUT_MS,
     );
     onChange((change) => this.#hear(change), this.#stop.signal);
   }
