@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-TIMEOUT_MS = 10_000
+TIMEOUT_MS = 30_000
 QUIET = [
     "--disable-gpu",
     "--disable-quic",

@@ -37,8 +37,15 @@ def test_the_readme_from_top_to_bottom(start_server):
     for command, shown in steps:
         answer = run("sh", "-c", command.replace(":8000", f":{server.port}"))
         assert re.fullmatch(".*".join(map(re.escape, shown.split("…"))), answer)
-    check_python(blocks("README.md", "python")[0].replace(":8000", f":{server.port}"))
+    check_python(blocks("README.md", "python")[1].replace(":8000", f":{server.port}"))
     assert "model/" in run("sh", "-ec", blocks("README.md", "sh")[1], TENSORSIDE_URL=server.url)
+
+
+def test_the_readmes_comparison_is_from_the_guide():
+    """tests/examples runs the guide, where torch is installed."""
+    guide = (ROOT / "docs/finding-divergence.md").read_text()
+    assert blocks("README.md", "python")[0] in guide
+    assert set(blocks("README.md", "text")[0].splitlines()) <= set(guide.splitlines())
 
 
 def test_the_guide_to_features(start_server):
