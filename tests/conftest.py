@@ -1,4 +1,5 @@
 import shutil
+import signal
 import tempfile
 import uuid
 from contextlib import ExitStack, contextmanager
@@ -25,6 +26,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if program := config.getoption("--service"):
         Server.program = [program]
 
