@@ -238,7 +238,7 @@ def test_what_is_too_large_is_refused_at_once(http, name):
     header = json.dumps(
         {"values": {"dtype": "I8", "shape": [3 << 30], "data_offsets": [0, 3 << 30]}}
     )
-    unsized = iter([len(header).to_bytes(8, "little") + header.encode()])
+    unsized = iter([len(header).to_bytes(8, "little") + header.encode(), bytes(1 << 20)])
     for reply, flag in [
         (post(http, name, "/gather", npy([0, 1, 0])), "--max-feature-bytes"),
         (http.get(url(name, "/reduce?op=sum&over=0")), "--max-feature-bytes"),

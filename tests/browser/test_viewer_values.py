@@ -125,6 +125,26 @@ def test_summary_histogram_and_jumps(page, http, name):
     assert float(readout(page).inner_text()) == array[0, 5, 17, 21]
 
 
+def test_a_link_that_is_followed_just_after_a_change_opens(page, http, name):
+    for each in (name, f"{name}-next"):
+        load(http, each, shuffled((4, 4)))
+    go(page, name=name)
+    page.evaluate(
+        """async (hash) => {
+            const { change } = await import("./static/viewer/state.js");
+            const realTimeout = window.setTimeout;
+            let writeUrl;
+            window.setTimeout = (callback) => { writeUrl = callback };
+            change({ at: "1,1" });
+            window.setTimeout = realTimeout;
+            location.hash = hash;
+            writeUrl(); // as if its time had come before the hashchange event
+        }""",
+        f"name={name}-next",
+    )
+    expect(page.locator("#name")).to_have_text(f"{name}-next")
+
+
 def test_quantized_values_are_real_or_as_stored(page, http, name):
     quantization = {"scale": [0.5, 0.25], "zero_point": [10, 20], "axis": 0}
     register(http, name, dtype="uint8", shape=[2, 3, 4], quantization=quantization, fill=30)

@@ -10,6 +10,7 @@ from core.formats.npy import open_npy
 from core.formats.stream import Stream
 from core.loader import LoadOptions
 from core.storage import Store
+from core.storage.writes.loading import Load
 from tests.support import arrays
 from tests.support.api import npy
 
@@ -30,7 +31,7 @@ def test_every_pair_of_dtypes(shm_path, source, layout, tame):
         for name, dtype in DTYPES.items():
             store.register(name, define(dtype, values.shape, padding=[[0, 0], [1, 0], [0, 1]]))
             try:
-                store.load(name, open_npy(Stream.of(file), store.limits), options)
+                store.load(Load(name, open_npy(Stream.of(file), store.limits), options))
             except TensorError as error:
                 assert error.code == "value_out_of_range"
                 with pytest.raises(TensorError):
@@ -46,7 +47,7 @@ def test_a_late_overflow_is_refused_in_fresh_and_in_warm_staging(shm_path):
     with Store(shm_path) as store:
 
         def load(array):
-            return store.load("t", open_npy(Stream.of(npy(array)), store.limits), options)
+            return store.load(Load("t", open_npy(Stream.of(npy(array)), store.limits), options))
 
         store.register("t", define("float16", fine.shape))
         for version in (1, 2):

@@ -7,6 +7,7 @@ const OF_ONE_TENSOR = ["name", "with", "at", "rows", "columns", "zoom", "low", "
 
 let fields;
 let writing;
+let knownHash;
 
 export const state = new Proxy({}, { get: (_, key) => fields.get(key) ?? "" });
 
@@ -23,6 +24,7 @@ export function open(changes) {
   write();
   fields = changed({ ...Object.fromEntries(OF_ONE_TENSOR.map((key) => [key, ""])), ...changes });
   history.pushState(null, "", fragment(fields));
+  knownHash = location.hash;
   redraw();
 }
 
@@ -54,12 +56,15 @@ function fragment(parameters) {
 }
 
 function write() {
+  if (location.hash !== knownHash) return; // the user has gone elsewhere, and `read` comes next
   history.replaceState(null, "", fragment(fields));
+  knownHash = location.hash;
 }
 
 function read() {
   clearTimeout(writing);
   takeLinkedToken();
+  knownHash = location.hash;
   fields = new URLSearchParams(location.hash.slice(1));
   redraw();
 }
