@@ -116,12 +116,6 @@ class BoundedProtocol(HttpToolsProtocol):
         self.parser = httptools.HttpRequestParser(self)
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn's has
 
-    def write(self, response: Response, more_lines: bytes) -> None:
-        """`more_lines` are further headers, each with its line end."""
-        lines = b"\r\n".join(map(b": ".join, response.raw_headers))
-        status_line = STATUS_LINE[response.status_code]
-        self.transport.write(b"".join([status_line, more_lines, lines, b"\r\n\r\n", response.body]))
-
     def _watch_progress(self, last_seen: object, quarters_still: int) -> None:
         """Drops a client that takes no more of a response, or never finishes its head."""
         unsent = self.transport.get_write_buffer_size()
@@ -172,5 +166,12 @@ class BoundedProtocol(HttpToolsProtocol):
             self.flow.pause_reading()
             return
         if last is None or last.response_complete or not (self.pipeline or last.response_started):
-            self.write(response, b"connection: close\r\n")
+            self.transport.write(encoded(response, b"connection: close\r\n"))
         self.transport.close()
+
+
+def encoded(response: Response, more_lines: bytes) -> bytes:
+    """`more_lines` are further headers, each with its line end."""
+    lines = b"\r\n".join(map(b": ".join, response.raw_headers))
+    status_line = STATUS_LINE[response.status_code]
+    return b"".join([status_line, more_lines, lines, b"\r\n\r\n", response.body])

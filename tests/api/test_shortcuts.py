@@ -1,5 +1,6 @@
 """A small request takes a shortcut once its like has passed on its connection. Nothing shows it."""
 
+import socket
 import sys
 import time
 from unittest import mock
@@ -75,6 +76,15 @@ def test_every_spelling_of_a_length_frames_the_same_body(sock, http, name, frami
         sock.sendall(request)
         assert answer_on(sock).json()["version"] == version
     assert_same(fetch(http, name), FRAME + 1)
+
+
+def test_a_caller_that_stops_sending_still_gets_a_point(server, name):
+    load(server.http, name, FRAME)
+    with begun(server, "GET", url(name, "/at?index=0")) as sock:
+        assert answer_on(sock).json()["value"] == FRAME[0]
+        sock.sendall(f"GET {url(name, '/at?index=5')} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        sock.shutdown(socket.SHUT_WR)
+        assert answer_on(sock).json()["value"] == FRAME[5]
 
 
 def test_a_second_length_is_refused(sock, http, name):

@@ -14,7 +14,7 @@ from app.budget import OverBudget, Reservation
 from app.http.exchange import EXCHANGE_KEY, NO_STORE, Exchange
 from app.http.route import TensorRoute
 from app.main import Tensorside
-from app.server.protocol import BoundedProtocol
+from app.server.protocol import BoundedProtocol, encoded
 from app.server.shortcuts.heads import HEAD, Approval, parse_headers, parse_target, plain_headers
 from app.server.shortcuts.operations import SHORTCUTS
 from app.server.shortcuts.short_request import ShortRequest
@@ -24,6 +24,7 @@ from core.memory import memory_account, reserve_memory
 from core.storage.buffers.waiting import QUICK_BYTES
 
 _COLLECT_SECONDS = 0.05  # a slower upload takes the long way, which knows how to wait
+_BATCHED_BYTES = 4096
 
 
 class ShortcutProtocol(BoundedProtocol):
@@ -34,6 +35,7 @@ class ShortcutProtocol(BoundedProtocol):
     _request: ShortRequest | None = None  # while its body arrives
     _head = b""  # of that request
     _collect_timer: asyncio.TimerHandle | None = None
+    _unsent = b""  # a response that goes at the end of this turn of the loop
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -47,12 +49,22 @@ class ShortcutProtocol(BoundedProtocol):
         self._release_memory()
         self._context = contextvars.Context()  # the old one refers to us
 
+    def eof_received(self) -> None:
+        self._flush()
+        super().eof_received()
+
+    def shutdown(self) -> None:
+        self._flush()
+        super().shutdown()
+
     def resume_writing(self) -> None:
         super().resume_writing()
         if self._request is None:
             self._release_memory()
 
     def data_received(self, data: bytes) -> None:  # type: ignore[override]
+        if self._unsent:
+            self._flush()
         if self._request is not None:
             self._request.add(data)
         elif self._approvals:
@@ -185,9 +197,19 @@ class ShortcutProtocol(BoundedProtocol):
         self._end_request()
         self.head_bytes = 0
         self.responses += 1
-        self.write(response, _common_lines(*self.server_state.default_headers))
+        self._unsent = encoded(response, _common_lines(*self.server_state.default_headers))
+        if len(self._unsent) <= _BATCHED_BYTES:
+            # Answering all connections first and then sending to all takes a quarter less time.
+            self.loop.call_soon(self._flush)
+        else:
+            self._flush()
         if not self.flow.write_paused:  # or the transport still holds the response
             self._release_memory()
+
+    def _flush(self) -> None:
+        data, self._unsent = self._unsent, b""
+        if data and not self.transport.is_closing():
+            self.transport.write(data)
 
     def _hand_over(self) -> None:
         """The long way approves the route again if this request turns out to be small."""
