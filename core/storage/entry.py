@@ -83,6 +83,19 @@ class Stamp(NamedTuple):
     version: int
 
 
+class Mark(NamedTuple):
+    """A stamp, with where to look for a later version. It is far smaller than an entry."""
+
+    id: int
+    version: int
+    file: str
+    size_bytes: int
+
+    @classmethod
+    def of(cls, entry: Entry, version: int) -> Mark:
+        return cls(entry.id, version, entry.file, entry.info.size_bytes)
+
+
 class Row(NamedTuple):
     """An entry, with what a load may change. `source` holds only at `source_version`."""
 
