@@ -41,6 +41,7 @@ spec:
             - {name: TENSORSIDE_PORT, value: "8100"}  # Triton has 8000 to 8002
             - {name: TENSORSIDE_DATA_DIR, value: /dev/shm/tensorside}
             - {name: TENSORSIDE_CAPACITY, value: 1GiB}
+            - {name: TENSORSIDE_MAX_MEMORY, value: 512MiB}
             - {name: TENSORSIDE_SHARE_GROUP, value: "10000"}
             - {name: TENSORSIDE_TOKEN_FILE, value: /etc/tensorside/tokens}
             - {name: TENSORSIDE_LOG_FORMAT, value: json}
