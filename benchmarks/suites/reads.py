@@ -45,7 +45,7 @@ def _points(
     turns = [[seconds_a_request(*rival, array.shape) for rival in rivals] for _ in range(3)]
     cost, h5_cost, bare_cost = map(statistics.median, zip(*turns, strict=True))
     yield Row("`GET at()`, 32 connections", cost, "h5grove", h5_cost, 20)
-    yield Row("`GET at()`, 32 connections", cost, "a bare ASGI app", bare_cost, 0.7)
+    yield Row("`GET at()`, 32 connections", cost, "a bare ASGI app", bare_cost, 0.9)
 
 
 def _batch(http: Http, valkey: Valkey, array: Array) -> Row:
