@@ -42,7 +42,7 @@ def _points(
         assert ours.http.json("GET", AT % index)["value"] == array[index]
         assert h5grove.http.call("GET", h5_at % index).view("f4") == array[index]
     rivals = (ours.url, AT), (h5grove.url, h5_at), (bare.url, AT)
-    turns = [[seconds_a_request(*rival, array.shape) for rival in rivals] for _ in range(3)]
+    turns = [[seconds_a_request(*rival, array.shape) for rival in rivals] for _ in range(9)]
     cost, h5_cost, bare_cost = map(statistics.median, zip(*turns, strict=True))
     yield Row("`GET at()`, 32 connections", cost, "h5grove", h5_cost, 20)
     yield Row("`GET at()`, 32 connections", cost, "a bare ASGI app", bare_cost, 0.9)

@@ -259,6 +259,8 @@ class Store:
                 lock.release()
 
     def _lock_all(self, names: Sequence[str]) -> list[Lock]:
+        if len(names) == 1:  # it can simply wait its turn, which takes half the time
+            return [self.tensors.lock_name(names[0], LOCK_SH, wait=True)]
         entries = [self.tensors.entry(name) for name in names]
         with Contention(self.tensors, LOCK_SH, self._timeout()) as contention:
             while True:
