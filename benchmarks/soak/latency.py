@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.soak.service import Service, npy, running
+from benchmarks.soak.service import Connection, npy, running
 from core.formats.npy import npy_header
 
 _MIB = 1 << 20
@@ -47,10 +47,9 @@ def worst_point_reads(parent: Path, mebibytes: int) -> Iterator[tuple[str, float
         ProcessPoolExecutor(1, spawn) as other_process,
     ):
         reader.call("PUT", "/v1/tensors/small/data", npy(np.arange(8.0))).read()
-        address = Service(service.data_dir.parent, workers=1)
         other_process.submit(_shape, mebibytes, False).result()  # so that its imports are done
         for work in _WORK:
-            doing, waits = other_process.submit(_do, address, work, mebibytes), []
+            doing, waits = other_process.submit(_do, service.socket, work, mebibytes), []
             while not doing.done():
                 start = time.perf_counter()
                 answer = reader.call("GET", "/v1/tensors/small/at?index=5").read()
@@ -65,14 +64,14 @@ def _shape(mebibytes: int, channels_first: bool) -> tuple[int, ...]:
     return (1, 64, 4 * mebibytes, 1024) if channels_first else (1, 4 * mebibytes, 1024, 64)
 
 
-def _do(service: Service, work: Work, mebibytes: int) -> float:
+def _do(socket: Path, work: Work, mebibytes: int) -> float:
     header, pieces, start = b"", [], time.perf_counter()
     if work.dtype:
         shape = _shape(mebibytes, work.channels_first)
         header = npy_header(np.dtype(work.dtype), shape)
         pieces = [np.ones(_MIB // 4, work.dtype).tobytes()] * mebibytes
     body, length = itertools.chain([header], pieces), len(header) + sum(map(len, pieces))
-    with closing(service.connection()) as connection:
+    with closing(Connection(socket)) as connection:
         url = f"/v1/tensors/large{work.url}"
         answer = connection.call(work.method, url, body if length else b"", length)
         if answer.status >= 300:

@@ -40,15 +40,15 @@ class Connection(http.client.HTTPConnection):
 
 class Service:
     def __init__(self, folder: Path, workers: int) -> None:
-        self.data_dir, self.log, self._socket = folder / "data", folder / "log", folder / "socket"
+        self.data_dir, self.log, self.socket = folder / "data", folder / "log", folder / "socket"
         self._command = [sys.executable, "-m", "app", "serve", f"--workers={workers}"]
-        self._command += [f"--data-dir={self.data_dir}", f"--uds={self._socket}"]
+        self._command += [f"--data-dir={self.data_dir}", f"--uds={self.socket}"]
         self.source = folder / "source"
         self.source.mkdir()
         self._command += [f"--source={self.source}", "--follow=0.1"]
 
     def connection(self) -> Connection:
-        return Connection(self._socket)
+        return Connection(self.socket)
 
     def start(self) -> None:
         clean = {key: value for key, value in os.environ.items() if "TENSORSIDE_" not in key}
@@ -79,7 +79,7 @@ class Service:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
-        self._socket.unlink(missing_ok=True)
+        self.socket.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.soak.history import Event, faults
+from benchmarks.soak.latency import worst_point_reads
 from benchmarks.soak.mixed_load import soak
 from core import Selection, define
 from core.errors import Conflict, NotFound, OutOfBounds
@@ -184,3 +185,9 @@ def test_the_soak_notices(at, change, fault):
     assert fault in str(
         list(faults([*_SOUND[:at], replace(_SOUND[at], **change), *_SOUND[at + 1 :]]))
     )
+
+
+def test_point_reads_are_answered_beside_each_kind_of_large_work(shm_path):
+    reads = {label: count for label, _, count, _ in worst_point_reads(shm_path, mebibytes=16)}
+    assert {"first load", "download", "statistics", "delete"} <= reads.keys()
+    assert sum(reads.values()) > 0
