@@ -15,6 +15,7 @@ from core.inspection.comparison import Comparison, check_not_empty, compare
 from core.inspection.pairing import line_up
 from core.inspection.tolerance import Tolerance
 from core.limits import check_limit
+from core.memory import reserve_memory
 from core.operations import run_pairing
 from core.operations.one_moment import Listing, OneMoment
 from core.operations.run_pairing import Pairs, Run, Suspect
@@ -28,6 +29,7 @@ from core.tensor import TensorInfo
 type Match = Literal["names", "values"]
 
 _MOST_STARTS = 4
+_BYTES_A_TENSOR = 1280  # its entries in the listings, and its half of a pair in the answer
 
 
 class Compared(NamedTuple):
@@ -139,6 +141,7 @@ class _Comparing[P]:
     def verdict(self) -> RunComparison[P]:
         attempts, moment = Attempts(), OneMoment(self._runs.store, self._compare)
         ours, theirs = self._runs.listed()
+        reserve_memory((len(ours.tensors) + len(theirs.tensors)) * _BYTES_A_TENSOR)
         twins, suspects = self._runs.paired(ours, theirs, attempts)
         for name, other in twins.items():
             if error := attempts.make(partial(moment.read, (name, other))):
@@ -148,8 +151,10 @@ class _Comparing[P]:
         only = [name for name in ours.tensors if name not in twins]
         only_with = [name for name in theirs.tensors if name not in taken]
         complete = not suspects and not (self._runs.all_must_pair and (only or only_with))
+        names = self._runs.names_that_count(ours, theirs)
+        del ours, theirs, taken  # the next listings need their room
         if complete and self._first_failure() is None:
-            self._settle(moment, twins, self._runs.names_that_count(ours, theirs))
+            self._settle(moment, twins, names)
 
         snr = [(name, kept.snr_db) for name, kept in self._kept.items() if kept.snr_db is not None]
         first, pairs = self._first_failure(), [kept.packed for kept in self._kept.values()]

@@ -58,7 +58,6 @@ def list_run(store: Store, prefix: str) -> list[Listed]:
     listing = store.catalog.listing(prefix, "loaded", limit=store.limits.members + 1)
     way_out = "give a longer prefix, or raise {max_members}"
     check_limit(len(listing), store.limits.members, "or more tensors in one run", way_out)
-    reserve_memory(len(listing) * _BYTES_A_NAME)
     return listing
 
 
@@ -79,6 +78,7 @@ def run_statistics(
 ) -> Iterator[Summary | Unreadable]:
     """Each is computed when it is asked for. `dequantize` is for the tensors that are quantized."""
     listing = list_run(store, prefix)
+    reserve_memory(len(listing) * _BYTES_A_NAME)
     check_extras(len(listing), bins, top, store.limits)
 
     def summary(name: str) -> Summary:

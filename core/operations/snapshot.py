@@ -58,6 +58,7 @@ class _Snapshot:
         for group in groups:
             with suppress(NotFound):
                 moment.read(group)
+        del groups  # the next listing needs its room
         groups = moment.settle(self._listing, f"the tensors under {quoted(self._prefix, 300)}")
         return {name: self._copies[name] for (name,) in groups}
 

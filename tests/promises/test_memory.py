@@ -1,4 +1,4 @@
-"""Promise 6: a request needs under 128 MiB, and a worker bounds its files and mappings.
+"""Promise 6: a request needs under 128 MiB and 1 KiB a tensor. A worker bounds its open files.
 
 With THOROUGH=1 the tensor has 2.5 GiB and the archive 100,000 members, which takes minutes.
 """
@@ -28,7 +28,7 @@ SHAPE = (1, 4 * TENSOR_MIB, 1024, 64)  # of float32
 
 
 @contextmanager
-def heap_stays_small(server, label, since_mib):
+def heap_stays_small(server, label, since_mib, tensors=0):
     """Anonymous memory is the heap; buffers and staged files are mapped files."""
     samples, done = [], threading.Event()
 
@@ -44,7 +44,7 @@ def heap_stays_small(server, label, since_mib):
         sampler.join()
     growth = max([heap_mib(server), *samples]) - since_mib
     print(f"{growth:4} MiB  {label}")
-    assert growth < PROMISED_MIB, label
+    assert growth < PROMISED_MIB + tensors // 1024, label
 
 
 def heap_mib(server):
@@ -165,18 +165,30 @@ def test_many_tensors_under_a_low_limit_on_open_files(start_server, form):
             return [zipped(zip(names, itertools.repeat([npy(values)])), zipfile.ZIP_STORED)]
         return [safetensors_header(names, values.shape), values.tobytes() * len(names)]
 
+    def start_afresh():
+        if THOROUGH:  # Python keeps some of what the last request has freed
+            server.stop()
+            server.start()
+
     names = [f"model.layers.{number}.self_attn.q_proj.weight" for number in range(MEMBERS)]
     server = start_server(prefix=["prlimit", "--nofile=1024:1024"])
     at_rest = heap_mib(server)
     for label, columns in [("first load", 3), ("reload", 3), ("replace", 4)]:
-        if THOROUGH:  # Python keeps some of what the last request has freed
-            server.stop()
-            server.start()
-        with heap_stays_small(server, f"{label} of {MEMBERS} members", at_rest):
+        start_afresh()
+        with heap_stays_small(server, f"{label} of {MEMBERS} members", at_rest, MEMBERS):
             send(server, "POST", "/v1/load?replace=true", archive(columns))
     for name in names[:: MEMBERS // 1000]:
         assert ok(server.http.get(url(name, "/at?index=1,3"))).json() == {"value": 7, "version": 3}
     assert len(held_files(server.process.pid, server.data_dir)) < 512
+    for method, target, runs in [
+        ("GET", "/v1/archive?prefix=model.", 1),
+        ("GET", "/v1/stats?prefix=model.", 1),
+        ("POST", "/v1/compare?prefix=model.&with=model.", 2),
+    ]:
+        start_afresh()
+        with heap_stays_small(server, target, at_rest, runs * MEMBERS):
+            send(server, method, target)
+    start_afresh()
     with heap_stays_small(server, f"delete of {MEMBERS} tensors", at_rest):
         reply = server.http.delete("/v1/tensors?prefix=model.", timeout=600)
     assert ok(reply).json() == {"deleted": MEMBERS}

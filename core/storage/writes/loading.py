@@ -12,6 +12,7 @@ from core.formats.member import naming
 from core.formats.stream import Stream
 from core.limits import Limits
 from core.loader import LoadOptions, Payload, plan_load
+from core.memory import reserve_memory
 from core.precondition import ALWAYS, Precondition
 from core.provenance import SourceObject
 from core.reader import check_writable
@@ -22,6 +23,7 @@ from core.storage.writes.transaction import Renewal, Transaction
 from core.tensor import Shape
 
 _MOST_TRIES = 16
+_BYTES_A_MEMBER = 1280  # its entry, and its steps in the transaction
 
 
 class Terms(NamedTuple):
@@ -97,18 +99,24 @@ class Loading:
 
     def _stage_all(self, transaction: Transaction, loads: Iterable[Load]) -> list[_Staged]:
         staged: dict[str, _Staged] = {}
+        positions: dict[str, str] = {}
+        terms = Terms()
         for load in loads:
+            # Without their positions, most members have the same terms, and keep one copy of them.
+            positions[load.name], own_terms = load.terms.position, load.terms._replace(position="")
+            terms = terms if own_terms == terms else own_terms
             with naming(load.name) if self._names_members else nullcontext():
                 if check_name(load.name) in staged:
                     raise BadFile("two members have this name; keep one")
-                staged[load.name] = self._stage(transaction, load)
+                staged[load.name] = self._stage(transaction, load._replace(terms=terms))
             if not len(staged) % 64:
                 check_cancelled()
+                reserve_memory(64 * _BYTES_A_MEMBER)
         for entry, precondition in self._batch.deletes:
             transaction.drop(entry, precondition)
         if self._batch.pruned_prefix is not None:
             self._prune(transaction, self._batch.pruned_prefix, staged)
-        return sorted(staged.values(), key=lambda item: item.terms.position)
+        return sorted(staged.values(), key=lambda item: positions[item.entry.name])
 
     def _prune(self, transaction: Transaction, prefix: str, staged: dict[str, _Staged]) -> None:
         if not staged:
