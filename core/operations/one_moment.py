@@ -13,7 +13,7 @@ from itertools import chain, islice
 from core.errors import Busy, NotFound
 from core.storage import Store
 from core.storage.buffers.open_tensors import Lock
-from core.storage.entry import Mark
+from core.storage.entry import LocatedStamp
 
 type Group = tuple[str, ...]  # the names of tensors that are read together
 type Listing = dict[Group, tuple[int, ...]]  # with their ids
@@ -26,7 +26,7 @@ class OneMoment:
 
     def __init__(self, store: Store, visit: Callable[[Sequence[Lock]], None]) -> None:
         self._store, self._visit = store, visit
-        self._marks: dict[Group, tuple[Mark, ...]] = {}
+        self._stamps: dict[Group, tuple[LocatedStamp, ...]] = {}
         self._changes: Counter[Group] = Counter()  # how often each was found out of date
 
     def read(self, group: Group) -> None:
@@ -50,7 +50,7 @@ class OneMoment:
                         return listing
             except NotFound:
                 listing, outdated = list_groups(), []
-            self._changes.update(group for group in outdated if group in self._marks)
+            self._changes.update(group for group in outdated if group in self._stamps)
             changing = [group for group in listing if self._changes[group] > 1]
             outdated = [group for group in outdated if self._changes[group] <= 1]
         raise Busy(f"{subject} keep changing; try again")
@@ -58,13 +58,13 @@ class OneMoment:
     def _outdated(self, listing: Listing, locked: set[Group]) -> list[Group]:
         """New names come first and alone: the sooner the next listing, the fewer it will add."""
         unlocked = [group for group in listing if group not in locked]
-        if new := [group for group in unlocked if group not in self._marks]:
+        if new := [group for group in unlocked if group not in self._stamps]:
             return new
         return [group for group in unlocked if not self._holds(group, listing[group])]
 
     def _holds(self, group: Group, ids: tuple[int, ...]) -> bool:
-        marks = zip(self._marks[group], ids, strict=True)
-        return all(mark.id == id and self._store.is_still_at(mark) for mark, id in marks)
+        stamps = zip(self._stamps[group], ids, strict=True)
+        return all(stamp.id == id and self._store.is_still_at(stamp) for stamp, id in stamps)
 
     def _read_and_release(self, groups: list[Group], locks: list[Lock]) -> None:
         remaining = iter(locks)
@@ -75,6 +75,6 @@ class OneMoment:
 
     def _read_locked(self, group: Group, locks: Sequence[Lock]) -> None:
         self._visit(locks)
-        self._marks[group] = tuple(
-            Mark.of(lock.tensor.entry, lock.status.version) for lock in locks
+        self._stamps[group] = tuple(
+            LocatedStamp.of(lock.tensor.entry, lock.status.version) for lock in locks
         )

@@ -83,7 +83,7 @@ class Stamp(NamedTuple):
     version: int
 
 
-class Mark(NamedTuple):
+class LocatedStamp(NamedTuple):
     """A stamp, with where to look for a later version. It is far smaller than an entry."""
 
     id: int
@@ -92,7 +92,7 @@ class Mark(NamedTuple):
     size_bytes: int
 
     @classmethod
-    def of(cls, entry: Entry, version: int) -> Mark:
+    def of(cls, entry: Entry, version: int) -> LocatedStamp:
         return cls(entry.id, version, entry.file, entry.info.size_bytes)
 
 

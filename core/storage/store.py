@@ -24,7 +24,7 @@ from core.storage.buffers.open_tensors import Lock, OpenTensors
 from core.storage.buffers.trailer import DELETED, PENDING, WRITING, Status
 from core.storage.buffers.waiting import Timeout, WouldWait
 from core.storage.catalog import Catalog, Listed, Overtaken
-from core.storage.entry import Description, Entry, Mark, Parent, Row, State, check_name
+from core.storage.entry import Description, Entry, LocatedStamp, Parent, Row, State, check_name
 from core.storage.folder import DataFolder
 from core.storage.schema import check_format
 from core.storage.space import Space
@@ -240,13 +240,13 @@ class Store:
             raise Conflict(f"{lock.tensor.entry.name} was written to meanwhile; read it again")
         return lock
 
-    def is_still_at(self, mark: Mark) -> bool:
+    def is_still_at(self, stamp: LocatedStamp) -> bool:
         """Whether no write or delete has begun since that version. It waits for nothing."""
         try:
-            status = peek_status(self.folder.buffer_path(mark.file), mark.size_bytes)
+            status = peek_status(self.folder.buffer_path(stamp.file), stamp.size_bytes)
         except Damaged:
             return False
-        return status.version == mark.version and not status.state
+        return status.version == stamp.version and not status.state
 
     @contextmanager
     def read_together(self, names: Sequence[str]) -> Iterator[list[Lock]]:
