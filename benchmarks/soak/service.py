@@ -3,7 +3,6 @@
 import http.client
 import io
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.harness.process_group import kill_group
 from core.dtypes import Array
 
 
@@ -76,9 +76,7 @@ class Service:
         return found
 
     def kill(self) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        kill_group(self._process)
         self.socket.unlink(missing_ok=True)
 
 

@@ -1,11 +1,16 @@
 """Promise 4: a read is one version, whole, across threads and workers."""
 
+import os
+import subprocess
+import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from benchmarks.harness.process_group import kill_group
 from benchmarks.soak.history import Event, faults
 from benchmarks.soak.latency import worst_point_reads
 from benchmarks.soak.mixed_load import soak
@@ -15,6 +20,7 @@ from core.features.gather import GatherOptions
 from core.operations.features import gather
 from core.operations.writing import write_element
 from core.precondition import Precondition, TensorRef
+from core.storage import disk
 from tests.promises.writes import (
     BOX,
     NEW,
@@ -161,6 +167,24 @@ def test_two_workers_under_mixed_load_and_kills(shm_path):
     report = soak(shm_path, seconds=5, kill_every_seconds=0.5)
     assert report.faults == []
     assert min(report.writes, report.reads, report.kills) > 0
+
+
+def test_a_killed_service_keeps_no_lock(tmp_path):
+    """Or the soak takes a dying worker's journal for a leak. Much memory makes the dying slow."""
+    leader_of_a_slow_worker = """
+        import fcntl, os, sys, threading, time
+        if not os.fork():
+            fcntl.flock(os.open(sys.argv[1], os.O_RDONLY), fcntl.LOCK_EX)
+            memory = b"x" * (200 << 20)
+            threading.Thread(target=time.sleep, args=[60]).start()
+            print(flush=True)
+        time.sleep(60)
+    """
+    command = [sys.executable, "-c", textwrap.dedent(leader_of_a_slow_worker), tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as leader:
+        leader.stdout.readline()
+        kill_group(leader)
+    assert disk.try_flock(disk.open_file(tmp_path, os.O_RDONLY))
 
 
 _SOUND = [

@@ -2,15 +2,15 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
+
+from benchmarks.harness.process_group import kill_group
 
 ROOT = Path(__file__).parents[2]
 
@@ -78,9 +78,7 @@ class Server:
 
     def kill(self):
         """SIGKILL, for the workers too."""
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
+        kill_group(self.process)
         if self.http is not None:
             self.http.close()
 
