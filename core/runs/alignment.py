@@ -11,25 +11,28 @@ by pairing with whichever intermediate result the other run happens to have ther
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 
 import numpy as np
 
 from core.cancellation import check_cancelled
 from core.dtypes import Allocator, Array
-from core.runs.folding import is_rescaled_by_channel, is_term_of
-from core.runs.likeness import DECIBEL, Layer, Likeness, likeness, resemble
+from core.runs.folding import folded_pairs
+from core.runs.likeness import (
+    DECIBEL,
+    MARGIN,
+    RELATED_SCORE,
+    Layer,
+    Likeness,
+    Pair,
+    likeness,
+    resemble,
+)
+from core.runs.reordering import pairs_of_strangers, with_worse_crossing_pairs
 from core.tensor import Shape
 
-type Pair = tuple[int, int]
-
-_MARGIN = 6 * DECIBEL  # one likeness is clearly better than another
 _SOME_SCORE = 2 * DECIBEL  # more than that of any two layers that fit
-_RELATED_SCORE = 20 * DECIBEL  # unrelated layers stay below this
-_TWIN_SCORE = 120 * DECIBEL  # 60 dB each of nearness and of correlation
 _PARTED_SCORE = 60 * DECIBEL  # two runs have parted if they fall below this,
 _FALL = 40 * DECIBEL  # and by this much, from one pair to the next
-_NEARBY = 8  # layers
 
 _PAIR, _SKIP_ROW, _SKIP_COLUMN = range(3)
 
@@ -55,9 +58,10 @@ def align(ours: Sequence[Layer], theirs: Sequence[Layer], empty: Allocator) -> l
     columns |= _near_copies(theirs, Likeness(score.T, nearness.T), {c: r for r, c in firm})
     pairs, firm = realign(rows, columns)
     sure = {*firm, *_telling_repeats(tables, pairs, set(firm), rows)}
-    accidents = {*_folded(ours, theirs, score, firm), *_out_of_order(score, firm)}
+    accidents = {*folded_pairs(ours, theirs, score, firm), *pairs_of_strangers(score, firm)}
     kept = (pair for pair in pairs if pair not in accidents)
-    return [pair for pair in kept if pair in sure or resemble(ours[pair[0]], theirs[pair[1]])]
+    pairs = [pair for pair in kept if pair in sure or resemble(ours[pair[0]], theirs[pair[1]])]
+    return with_worse_crossing_pairs(tables, pairs)
 
 
 def _best_pairs(score: Array, moves: Array) -> list[Pair]:
@@ -106,8 +110,8 @@ def _near_copies(layers: Sequence[Layer], tables: Likeness, partners: dict[int, 
             if neighbour is not None:
                 taken = partners[neighbour]
                 own = score.item(row, partners[row]) if row in partners else 0
-                suits = score.item(row, taken) >= max(own + 2 * _MARGIN, _RELATED_SCORE)
-                as_near = nearness.item(row, taken) >= nearness.item(neighbour, taken) - _MARGIN
+                suits = score.item(row, taken) >= max(own + 2 * MARGIN, RELATED_SCORE)
+                as_near = nearness.item(row, taken) >= nearness.item(neighbour, taken) - MARGIN
                 rounded = layers[row].quantized and not layers[neighbour].quantized
                 if suits and (as_near or rounded):
                     found.add(row)
@@ -130,7 +134,7 @@ def _telling_repeats(
         if pair not in firm:
             if pair[0] in our_repeats:
                 between.append(pair)
-            if before and tables.nearness.item(pair) >= tables.nearness.item(before) - _MARGIN:
+            if before and tables.nearness.item(pair) >= tables.nearness.item(before) - MARGIN:
                 yield pair
             continue
         if before and tables.score.item(pair) < min(
@@ -138,39 +142,3 @@ def _telling_repeats(
         ):
             yield from between
         between, before = [], pair
-
-
-def _folded(
-    ours: Sequence[Layer], theirs: Sequence[Layer], score: Array, pairs: list[Pair]
-) -> Iterable[Pair]:
-    """Weak pairs with a layer that the other run has folded away, as the pairs after them prove."""
-    scores = [score.item(pair) for pair in pairs]
-    for at, ((row, column), (next_row, next_column)) in enumerate(pairwise(pairs)):
-        check_cancelled()
-        is_term = max(scores[at : at + _NEARBY]) >= scores[at] + _FALL and (
-            is_term_of(theirs[column], ours[row], _before(ours, row))
-            or is_term_of(ours[row], theirs[column], _before(theirs, column))
-        )
-        precedes_norm = scores[at] < min(_RELATED_SCORE, scores[at + 1] - _MARGIN) and (
-            is_rescaled_by_channel(theirs[column], theirs[next_column])
-            or is_rescaled_by_channel(ours[row], ours[next_row])
-        )
-        # Zeros are a common fault, and so stay paired.
-        if is_term or (precedes_norm and ours[row].sample(False).any()):
-            yield row, column
-
-
-def _out_of_order(score: Array, pairs: list[Pair]) -> Iterable[Pair]:
-    """Unrelated pairs of which one side has a twin that nothing else took. Repeats score none."""
-    free_rows, free_columns = (np.ones(count, bool) for count in score.shape)
-    for row, column in pairs:
-        free_rows[row] = free_columns[column] = False
-    for row, column in pairs:
-        if score.item(row, column) < _RELATED_SCORE:
-            others = np.concatenate([score[row, free_columns], score[free_rows, column]])
-            if others.max(initial=0) >= _TWIN_SCORE:
-                yield row, column
-
-
-def _before(layers: Sequence[Layer], at: int) -> Sequence[Layer]:
-    return layers[max(at - _NEARBY, 0) : at]

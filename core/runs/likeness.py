@@ -14,8 +14,13 @@ from core.dtypes import Allocator, Array, widened
 from core.reader import Reader
 from core.tensor import Shape, TensorInfo, without_leading_ones
 
+type Pair = tuple[int, int]  # a row and a column of the tables
+
 SAMPLE_ELEMENTS = 4096
 DECIBEL = 100  # the tables hold hundredths, so that equal scores are equal exactly
+MARGIN = 6 * DECIBEL  # one likeness is clearly better than another
+RELATED_SCORE = 20 * DECIBEL  # unrelated layers stay below this
+NEARBY = 8  # layers
 
 _MOST_DB = 100  # beyond this, rounding decides
 _CONSTANT_DB = 10  # any two masks or zero-filled tensors agree, so that says little

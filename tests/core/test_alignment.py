@@ -160,6 +160,55 @@ def test_a_state_that_comes_in_another_order_is_not_paired_with_a_stranger():
     assert weak_pairs(nodes | {"Y_h": state + noise}, modules) != []
 
 
+def attention_block(exported, spoil=lambda x: x, wrong="projection"):
+    """A module returns the attention's weights last, and an export computes them first."""
+    rng = np.random.default_rng(0)
+    run = dict(zip(["x", "projection", "y"], rng.normal(size=(3, 12, 64)), strict=True))
+    run["weights"] = rng.random((4, 12, 12))
+    run[wrong] = spoil(run[wrong])
+    order = ["weights", "projection"] if exported else ["projection", "weights"]
+    return {name: run[name] for name in ["x", *order, "y"]}
+
+
+SLIGHT_FAULTS = {
+    "scaled": lambda x: x * 1.012,
+    "doubled": lambda x: x * 2,
+    "noisy": lambda x: x + np.random.default_rng(1).normal(0, 0.02, x.shape),
+}
+
+
+@pytest.mark.parametrize("spoil", SLIGHT_FAULTS)
+@pytest.mark.parametrize("wrong", ["projection", "weights"])
+def test_of_two_crossing_pairs_the_wrong_one_stays(wrong, spoil):
+    modules = attention_block(False)
+    assert weak_pairs(attention_block(True), modules) == []
+    export = attention_block(True, SLIGHT_FAULTS[spoil], wrong)
+    assert aligned(export, modules) == {name: name for name in ("x", wrong, "y")}
+    assert weak_pairs(export, modules) == weak_pairs(modules, export) == [wrong]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_both_orders_are_kept_however_noisy_layers_are_shuffled(seed):
+    rng = np.random.default_rng(seed)
+    theirs = dict(enumerate(rng.normal(size=(12, 200))))
+    ours = {
+        name: theirs[name] + rng.normal(0, 10 ** rng.uniform(-5, -1), 200)
+        for name in np.argsort(np.arange(12) + rng.normal(0, 1.5, 12)).tolist()
+    }
+    pairs = aligned(ours, theirs)
+    assert list(pairs) == [name for name in ours if name in pairs]
+    assert list(pairs.values()) == sorted(set(pairs.values()))
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("layer", ["1.second", "1.shortcut", "2.relu"])
+def test_a_wrong_layer_is_not_excused_by_a_folded_convolution_beside_it(layer, seed):
+    export, modules = residual_network(True), residual_network(False)
+    export[layer] = np.random.default_rng(seed + 10).normal(size=SHAPE)
+    assert weak_pairs(export, modules)[0] == layer
+    assert weak_pairs(modules, export) != []
+
+
 def test_a_dropout_before_a_wrong_layer_is_not_blamed():
     x, total, y, noise = np.random.default_rng(0).normal(size=(4, *SHAPE))
     modules = {"x": x, "dropout": x, "norm": y, "other": np.ones(3)}
