@@ -1,8 +1,10 @@
 """The list: groups, marks, filters, and what it costs."""
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
+from tensorside_client import Client
 from tests.browser.viewer import link, readout, url_state, wait_in
 from tests.support.api import load, npz, ok, register, url
 
@@ -67,6 +69,19 @@ def test_it_groups_marks_and_filters(visit, start_server):
     load(server.http, "runs/b/y", np.array([np.nan]))
     ok(server.http.delete(url("runs/a/layer250")))
     expect(names(page)).to_have_text(["y"])
+
+
+def test_a_torn_tensor_is_marked_until_it_is_loaded_again(visit, server, name):
+    load(server.http, name, np.ones(2))
+    page = visit(server, link(search=name))
+    expect(names(page)).to_have_count(1)
+    with Client(server.url) as client:
+        shared = client[name].attach()
+        with pytest.raises(ZeroDivisionError), shared.writing():
+            raise ZeroDivisionError
+    expect(page.locator("#tensors .mark")).to_have_text(["torn"])
+    load(server.http, name, np.ones(2))
+    expect(page.locator("#tensors .mark")).to_have_count(0)
 
 
 def test_a_reloaded_run_is_listed_in_its_new_order(visit, server, name):
