@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tensorside_client import Client
 from tests.browser.viewer import link, readout, url_state, wait_in
 from tests.support.api import load, npz, ok, register, url
 
@@ -71,14 +70,13 @@ def test_it_groups_marks_and_filters(visit, start_server):
     expect(names(page)).to_have_text(["y"])
 
 
-def test_a_torn_tensor_is_marked_until_it_is_loaded_again(visit, server, name):
+def test_a_torn_tensor_is_marked_until_it_is_loaded_again(visit, server, client, name):
     load(server.http, name, np.ones(2))
     page = visit(server, link(search=name))
     expect(names(page)).to_have_count(1)
-    with Client(server.url) as client:
-        shared = client[name].attach()
-        with pytest.raises(ZeroDivisionError), shared.writing():
-            raise ZeroDivisionError
+    shared = client[name].attach()
+    with pytest.raises(ZeroDivisionError), shared.writing():
+        raise ZeroDivisionError
     expect(page.locator("#tensors .mark")).to_have_text(["torn"])
     load(server.http, name, np.ones(2))
     expect(page.locator("#tensors .mark")).to_have_count(0)
