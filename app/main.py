@@ -44,8 +44,7 @@ class Tensorside(FastAPI):
             "version": VERSION,
             "description": openapi.DESCRIPTION,
             "openapi_tags": openapi.tags(),
-            "docs_url": None,
-            "redoc_url": None,
+            "docs": None,
             "redirect_slashes": False,
         }
         options["exception_handlers"] = HANDLERS | (options.get("exception_handlers") or {})

@@ -1,8 +1,8 @@
 """uvicorn's HTTP/1.1, with its gaps closed.
 
-By itself it keeps a head of any length and any number of pipelined requests, waits for ever for a
-client that has stalled, drops the body of a request with an Upgrade header, and writes a 400 into
-a response under way.
+By itself it keeps any number of pipelined requests, waits for ever for a client that has stalled,
+drops the body of a request with an Upgrade header, and refuses a long or broken head without
+naming the cause or finishing the responses before it.
 """
 
 import asyncio
